@@ -1,0 +1,22 @@
+# Each library comes from the system if it is there, else from its pinned release.
+include(FetchContent)
+
+set(HWY_ENABLE_CONTRIB OFF CACHE BOOL "")
+set(HWY_ENABLE_EXAMPLES OFF CACHE BOOL "")
+set(HWY_ENABLE_INSTALL OFF CACHE BOOL "")
+set(HWY_ENABLE_TESTS OFF CACHE BOOL "")
+FetchContent_Declare(hwy GIT_REPOSITORY https://github.com/google/highway GIT_TAG 1.0.7 GIT_SHALLOW ON
+                     FIND_PACKAGE_ARGS 1.0.3 CONFIG)
+FetchContent_MakeAvailable(hwy)
+if(NOT TARGET hwy::hwy)
+  add_library(hwy::hwy ALIAS hwy)
+endif()
+
+if(NPU_BUILD_TESTS)
+  set(BENCHMARK_ENABLE_TESTING OFF CACHE BOOL "")
+  FetchContent_Declare(GTest GIT_REPOSITORY https://github.com/google/googletest GIT_TAG v1.14.0 GIT_SHALLOW ON
+                       FIND_PACKAGE_ARGS CONFIG)
+  FetchContent_Declare(benchmark GIT_REPOSITORY https://github.com/google/benchmark GIT_TAG v1.8.3 GIT_SHALLOW ON
+                       FIND_PACKAGE_ARGS CONFIG)
+  FetchContent_MakeAvailable(GTest benchmark)
+endif()

@@ -1,0 +1,47 @@
+#include "csrc/runtime/config.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace npu::runtime {
+namespace {
+
+int64_t read_integer(const char* name, int64_t fallback, int64_t least, int64_t most) {
+  const char* set = std::getenv(name);
+  const std::string_view text = set != nullptr ? set : "";
+  if (text.empty()) return fallback;
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
+    throw std::invalid_argument(std::string(name) + " must be a whole number from " + std::to_string(least) + " to " +
+                                std::to_string(most) + ", not '" + std::string(text) + "'");
+  }
+  return value;
+}
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::min(CPU_COUNT(&cores), kMaxThreads) : 1;
+}
+
+}  // namespace
+
+Config Config::from_environment() {
+  // Device memory is host memory. The default leaves the host enough to report its exhaustion.
+  const int64_t host_bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return {
+      .device_count = static_cast<int>(read_integer("TORCH_NPU_DEVICE_COUNT", 1, 0, kMaxDevices)),
+      .memory_limit_bytes = read_integer("TORCH_NPU_MEMORY_LIMIT", host_bytes / 4 * 3, 1, int64_t{1} << 50),
+      .threads = static_cast<int>(read_integer("TORCH_NPU_THREADS", usable_cores(), 1, kMaxThreads)),
+      .launch_blocking = read_integer("TORCH_NPU_LAUNCH_BLOCKING", 0, 0, 1) == 1,
+  };
+}
+
+}  // namespace npu::runtime

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+namespace npu::runtime {
+
+inline constexpr int kMaxDevices = 16;
+inline constexpr int kMaxThreads = 256;
+
+struct Config {
+  int device_count = 1;
+  int64_t memory_limit_bytes = int64_t{1} << 32;  // For each device.
+  int threads = 1;
+  bool launch_blocking = false;
+
+  // Reads the TORCH_NPU_* variables. A bad value throws std::invalid_argument, naming the variable.
+  // Starts no thread and maps no memory.
+  static Config from_environment();
+};
+
+}  // namespace npu::runtime

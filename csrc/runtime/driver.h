@@ -1,0 +1,78 @@
+// The driver: memory, streams, events and executables on top of the device model.
+//
+// Every method may be called from any thread. Work is asynchronous unless a method says that it waits. A fault in
+// asynchronous work is kept on its stream (the first one survives) and thrown once, as npu::Fault, by the next call
+// that waits for it. Later commands still run.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "csrc/runtime/config.h"
+#include "csrc/runtime/types.h"
+
+namespace npu {
+struct Executable;
+}
+
+namespace npu::runtime {
+
+class LoadedExecutable;
+
+class Driver {
+ public:
+  // Starts the device's threads. The destructor abandons queued work and joins them.
+  explicit Driver(const Config& config);
+  ~Driver();
+  Driver(const Driver&) = delete;
+  Driver& operator=(const Driver&) = delete;
+
+  const Config& config() const;
+
+  // The block belongs to `stream`: once freed, that stream may reuse it at once. Zero bytes give address 0.
+  // Throws OutOfMemory if the limit would be passed even after every cache is emptied.
+  Address allocate(int64_t size_bytes, Stream stream);
+  void free(Address address) noexcept;
+  // Keeps the block that holds `address` from reuse until `stream` has run all that was submitted before the free.
+  void record_stream(Address address, Stream stream);
+  // Waits for the device, then gives cached blocks and derived constants back to the host.
+  void empty_cache(int device);
+  MemoryStats memory_stats(int device) const;
+  void reset_peak_memory_stats(int device);
+  void reset_accumulated_memory_stats(int device);
+
+  // `source` may be changed or freed as soon as this returns. Waits for the stream unless the transfer is small.
+  void upload(Address destination, std::span<const std::byte> source, Stream stream);
+  // Waits for the stream.
+  void download(std::span<std::byte> destination, Address source, Stream stream);
+  // The two ranges may be on different devices.
+  void copy(Address destination, Address source, int64_t size_bytes, Stream stream);
+
+  Event record(Stream stream) const;
+  bool reached(Event event) const;
+  // Work submitted to `stream` from now on starts after `event`.
+  void wait(Stream stream, Event event);
+  void synchronize(Event event);
+  void synchronize_device(int device);
+
+  // Decodes and validates; throws npu::Fault if the executable is malformed. The result must not outlive the driver,
+  // but may be dropped while launches of it are queued.
+  std::shared_ptr<const LoadedExecutable> load(const Executable& executable);
+  // `arguments` has a word for each of the executable's arguments: an address, or the bits of an immediate.
+  // One submission, after one for each derived constant that is missing or stale.
+  void launch(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Stream stream);
+  // The wall-clock seconds of each instruction of one launch. Waits for the stream.
+  std::vector<double> profile(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Stream stream);
+  // Whether this was asked before about `address`, with no write to its allocation since: the mark of a weight.
+  bool seen_unchanged(Address address);
+
+  Counters counters() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace npu::runtime

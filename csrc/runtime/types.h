@@ -1,0 +1,53 @@
+// The values that cross the driver's interface.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+
+namespace npu::runtime {
+
+// An opaque device address. Offsets within an allocation may be added to it; the host cannot dereference it.
+using Address = uint64_t;
+
+inline constexpr int kStreamsPerDevice = 32;
+
+// An in-order queue of work. Index 0 is a device's default stream. Streams never wait for each other unless told to.
+struct Stream {
+  int device = 0;
+  int index = 0;
+
+  int queue() const { return device * kStreamsPerDevice + index; }
+  bool operator==(const Stream&) const = default;
+};
+
+// A point in a stream: reached when all work submitted before it has finished. The default one is always reached.
+struct Event {
+  Stream stream;
+  uint64_t ticket = 0;
+};
+
+struct MemoryCounter {
+  int64_t current = 0;
+  int64_t peak = 0;
+  int64_t added = 0;
+  int64_t removed = 0;
+};
+
+struct MemoryStats {
+  MemoryCounter allocations;      // Live allocations.
+  MemoryCounter allocated_bytes;  // Held by live allocations.
+  MemoryCounter reserved_bytes;   // Those, plus cached blocks and derived constants.
+  int64_t out_of_memory_errors = 0;
+};
+
+struct Counters {
+  uint64_t submissions = 0;   // Commands written to the queues.
+  uint64_t instructions = 0;  // Instructions in those commands.
+};
+
+class OutOfMemory : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace npu::runtime
