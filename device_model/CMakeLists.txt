@@ -1,0 +1,23 @@
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(isa ${generated}/device_model/isa)
+add_custom_command(
+  OUTPUT ${isa}/enums.gen.h ${isa}/instructions.gen.h ${isa}/validators.gen.cpp
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/isa/generate.py --sources ${isa}
+  DEPENDS isa/generate.py isa/isa.toml
+  COMMENT "Expanding the ISA table")
+
+# All that the compiler may see of the device.
+file(GLOB isa_sources CONFIGURE_DEPENDS isa/*.cpp program/*.cpp)
+add_library(npu_isa STATIC ${isa_sources} ${isa}/validators.gen.cpp)
+target_include_directories(npu_isa PUBLIC ${PROJECT_SOURCE_DIR} ${generated})
+
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS engines/*.cpp machine/*.cpp)
+add_library(npu_device STATIC ${device_sources})
+target_link_libraries(npu_device PUBLIC npu_isa Threads::Threads hwy::hwy)
+# Results are defined to the bit, so the host compiler must not fuse multiplies with adds on its own.
+target_compile_options(npu_device PRIVATE -O3 -ffp-contract=off -fno-math-errno)
+# Elements are moved as integers and computed on as floats, and an op that lacks its function must not compile.
+target_compile_options(npu_device PRIVATE -fno-strict-aliasing -Werror=return-type)
+# SSSE3 would add build time and no vector width. The kernels keep vectors in arrays, which SVE's cannot be in.
+target_compile_definitions(npu_device PUBLIC
+                           "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

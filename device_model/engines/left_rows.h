@@ -1,0 +1,58 @@
+// The left matrix of a product, as pointers into the operand that holds it. Nothing is copied.
+#pragma once
+
+#include "device_model/engines/engine.h"
+#include "device_model/engines/simd/kernels.h"
+
+namespace npu {
+
+// A stretch of the summed axis: the channels [channel, channel + channels) of the taps [tap, tap + taps).
+// A matmul has one tap.
+struct DepthBlock {
+  int64_t tap = 0;
+  int64_t taps = 1;
+  int64_t channel = 0;
+  int64_t channels = 0;
+};
+
+// Each point() fills the strip's `left`, `segments` and `depth` for `strip.rows` rows from `row` on. `table` has room
+// for kStripRows pointers for each tap of the block.
+
+class MatrixRows {
+ public:
+  explicit MatrixRows(isa::Operand matrix) : matrix_(std::move(matrix)) {}
+
+  int64_t taps() const { return 1; }
+  int64_t channels() const { return matrix_.sizes.back(); }
+  int64_t floats_per_row() const { return channels(); }
+  const float* start(const EngineContext& context, int64_t batch) const;
+  void point(const float* start, int64_t row, const DepthBlock& block, const float** table, simd::Strip& strip) const;
+
+ private:
+  isa::Operand matrix_;
+};
+
+class WindowRows {
+ public:
+  explicit WindowRows(const isa::Convolution& convolution);
+
+  int64_t taps() const { return window_.taps(); }
+  int64_t channels() const { return channels_; }
+  // Neighbouring windows overlap, so a row brings in less than it reads.
+  int64_t floats_per_row() const { return channels_ * std::min(taps(), window_.y.stride * window_.x.stride); }
+  const float* start(const EngineContext& context, int64_t group) const;
+  void point(const float* start, int64_t row, const DepthBlock& block, const float** table, simd::Strip& strip) const;
+
+  // The most channels that one block may have.
+  static constexpr int64_t kMaxChannels = 2048;
+
+ private:
+  isa::Operand image_;
+  isa::Window window_;
+  int64_t out_height_;
+  int64_t out_width_;
+  int64_t channels_;  // Of one group.
+  bool joins_taps_;   // Whether one line of the window is one run of memory.
+};
+
+}  // namespace npu

@@ -1,0 +1,62 @@
+// The leaf routines that are compiled once for each SIMD target. Each getter answers for the target now in force.
+// All targets give the same bits, NaN payloads aside.
+#pragma once
+
+#include <span>
+
+#include "device_model/engines/tile.h"
+#include "device_model/isa/operand.h"
+
+namespace npu::simd {
+
+// `op` on f32, or null if the plain routine serves.
+TileRoutine f32_routine(VectorOp op);
+
+// out[r][c] = source[c][r] for elements of 4 bytes.
+using Transpose = void (*)(const float* source, int64_t source_stride, float* out, int64_t out_stride, int64_t rows,
+                           int64_t columns);
+Transpose transpose();
+
+// Replaces each score s with exp(s - greatest) and returns their sum. `count` is a multiple of 16.
+using Exponentiate = float (*)(float* scores, int64_t count);
+Exponentiate exponentiate();
+
+inline constexpr int kStripRows = 6;
+
+// An elementwise step that is applied to the sums while they are still in registers.
+struct OutputStep {
+  VectorOp op;         // kAdd or kMul by `data`, kMax or kMin with `bound`.
+  const float* data;   // At the strip's first row and column.
+  int64_t row_stride;  // In elements.
+  float bound;         // Never NaN.
+};
+
+// Up to kStripRows rows of a product.
+struct Strip {
+  int rows = 0;
+  int64_t columns = 0;
+  // Row r of the left matrix is `depth` floats at left[s * kStripRows + r], for each segment s in turn.
+  const float* const* left = nullptr;
+  int64_t segments = 1;
+  int64_t depth = 0;
+  const float* panels = nullptr;
+  int64_t panel_stride = 0;
+  bool resume = false;  // Whether the sums start from `partial` and not from zero.
+  const float* partial = nullptr;
+  int64_t partial_stride = 0;
+  std::span<const OutputStep> steps;
+  float* out = nullptr;
+  int64_t out_stride = 0;
+  // Memory from this far past each panel is prefetched, advancing by the step for every four rows of the panel.
+  int64_t prefetch_offset_bytes = 0;
+  int64_t prefetch_step_bytes = 0;
+};
+
+using MultiplyStrip = void (*)(const Strip& strip);
+MultiplyStrip multiply_strip();
+// Each segment is one tap: column c takes left[...][c] times that row of the panels. `depth` is unused.
+MultiplyStrip depthwise_strip();
+
+const char* target_name();
+
+}  // namespace npu::simd

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+
+#include "device_model/isa/operand.h"
+#include "device_model/machine/host_heap.h"
+#include "device_model/machine/slot_table.h"
+
+namespace npu {
+
+// Device memory. An address is a region number and an offset, with bits set that no host pointer has, so the host
+// faults if it dereferences one and running off the end of a region never reaches another.
+// One thread at a time may map and unmap. A region may be unmapped only when no queued command uses it.
+class AddressSpace {
+ public:
+  static constexpr int kOffsetBits = 36;
+  static constexpr int64_t kMaxRegionBytes = int64_t{1} << kOffsetBits;
+
+  // Both give 0 if the host has no memory or the region would be too large.
+  uint64_t map(int64_t size_bytes);
+  uint64_t import(std::span<std::byte> host_memory, isa::Access access);
+  void unmap(uint64_t address);
+
+  // Throws Fault unless the range lies in one region that allows `access`.
+  std::byte* translate(uint64_t address, uint64_t size_bytes, isa::Access access) const;
+
+  // Dense and small, for tables beside this one. Meaningless for a stray address.
+  static uint32_t region_of(uint64_t address) {
+    return ((address >> kOffsetBits) & kLowRegionMask) | ((address >> 56) & 31) << kLowRegionBits;
+  }
+
+ private:
+  // Bit 62 makes the address non-canonical on x86, and bit 55 makes it a kernel address on Arm.
+  static constexpr uint64_t kMarker = uint64_t{1} << 62 | uint64_t{1} << 55;
+  static constexpr int kLowRegionBits = 55 - kOffsetBits;
+  static constexpr uint64_t kLowRegionMask = (uint64_t{1} << kLowRegionBits) - 1;
+
+  struct Region {
+    std::span<std::byte> memory;
+    bool owned;
+    bool writable;
+  };
+
+  static uint64_t address_of(uint64_t region) {
+    return kMarker | (region & kLowRegionMask) << kOffsetBits | (region >> kLowRegionBits) << 56;
+  }
+  uint64_t add(Region region);
+
+  HostHeap heap_;
+  SlotTable<Region> regions_;
+};
+
+}  // namespace npu

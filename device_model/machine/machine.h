@@ -1,0 +1,71 @@
+#pragma once
+
+#include <thread>
+
+#include "device_model/engines/thread_pool.h"
+#include "device_model/machine/address_space.h"
+#include "device_model/machine/command.h"
+#include "device_model/machine/command_ring.h"
+#include "device_model/machine/loaded_program.h"
+
+namespace npu {
+
+// The device: memory, queues, loaded programs, and the threads that run commands. Commands of one queue run in order;
+// queues take turns. A command that is malformed or strays leaves a Fault on its queue, and the next one runs.
+// Host threads must take turns in all methods but find_queue().
+class Machine {
+ public:
+  struct Options {
+    int queue_count = 1;
+    int threads = 1;
+    size_t ring_words = 1 << 16;
+  };
+
+  explicit Machine(const Options& options);
+  // Finishes the running command and abandons the rest.
+  ~Machine();
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+
+  AddressSpace& memory() { return memory_; }
+
+  // The number by which commands name the program. It may be unloaded only when no queued command does.
+  uint64_t load(std::shared_ptr<const LoadedProgram> program);
+  void unload(uint64_t program) { programs_.remove(program); }
+
+  // Creates the queue on first use.
+  CommandRing& queue(int index);
+  CommandRing* find_queue(int index) const { return queues_[index].ring.load(); }
+
+  // Both publish a command, ring the doorbell and return its ticket.
+  uint64_t submit(int queue, CommandKind kind, std::span<const uint64_t> payload,
+                  std::span<const Dependency> dependencies = {});
+  uint64_t submit_words(int queue, std::span<const uint64_t> words);
+
+ private:
+  struct Queue {
+    std::atomic<CommandRing*> ring = nullptr;
+    bool is_running = false;
+  };
+
+  void serve();
+  bool has_work() const;
+  void run_next(Queue& queue);
+  void satisfy(Dependency dependency);
+  void execute(CommandKind kind, std::span<uint64_t> payload);
+
+  const size_t ring_words_;
+  AddressSpace memory_;
+  SlotTable<std::shared_ptr<const LoadedProgram>> programs_;
+  std::vector<Queue> queues_;
+  std::vector<std::unique_ptr<CommandRing>> rings_;
+  std::atomic<int> queues_in_use_ = 0;  // One more than the greatest index.
+  std::atomic<bool> stopping_ = false;
+  alignas(64) std::vector<uint64_t> outgoing_;
+  alignas(64) std::vector<uint64_t> incoming_;
+  Signal doorbell_;
+  ThreadPool pool_;
+  std::thread command_processor_;
+};
+
+}  // namespace npu

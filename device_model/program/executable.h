@@ -1,0 +1,52 @@
+// What the compiler hands to the driver.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace npu {
+
+// A buffer that is bound at launch, by one word.
+struct Argument {
+  enum class Kind : uint8_t {
+    kRead,       // The word is an address.
+    kWrite,      // The word is an address, and the program may write there.
+    kImmediate,  // The word itself is the buffer.
+  };
+
+  Kind kind = Kind::kRead;
+  int64_t size_bytes = 0;
+
+  bool operator==(const Argument&) const = default;
+};
+
+// A reusable command buffer. Operands number their buffers: first the arguments, then the arena, which is scratch
+// memory for the length of one launch.
+struct Program {
+  std::vector<Argument> arguments;
+  int64_t arena_bytes = 0;
+  std::vector<uint64_t> words;
+  // Where each instruction came from, for people. May be empty.
+  std::vector<std::string> origins;
+};
+
+// A buffer that depends only on arguments which rarely change, such as a packed weight. The driver runs `program`
+// when it has no current copy. Its arguments are `sources`, then the buffer that it fills.
+struct DerivedConstant {
+  Program program;
+  std::vector<int> sources;  // Arguments of the executable.
+};
+
+// The arguments of `main` are the caller's, then one for each derived constant.
+struct Executable {
+  Program main;
+  std::vector<DerivedConstant> constants;
+
+  size_t argument_count() const { return main.arguments.size() - constants.size(); }
+};
+
+std::string disassemble(const Program& program);
+std::string disassemble(const Executable& executable);
+
+}  // namespace npu
