@@ -1,0 +1,68 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "csrc/runtime/queues.h"
+
+namespace npu::runtime {
+
+struct Block {
+  Address address = 0;
+  int64_t capacity_bytes = 0;
+  int64_t counted_bytes = 0;  // What it adds to allocated_bytes. 0 while it is free or the driver's own.
+  bool in_use = false;
+  Stream stream;
+  std::vector<Stream> other_users;
+
+  // Changes with every allocation and every submitted write, and never repeats.
+  uint64_t generation = 0;
+  uint64_t generation_last_asked = 0;
+  Event last_write;
+};
+
+// Keeps freed blocks for their stream to reuse, in eight size classes to each doubling. Each block is a region of its
+// own, so the device's range checks are per allocation. Not thread-safe.
+class CachingAllocator {
+ public:
+  enum class Owner { kUser, kDriver };
+
+  CachingAllocator(AddressSpace& memory, Queues& queues, const Config& config);
+
+  // 0 if it does not fit without releasing cached blocks.
+  Address try_allocate(int64_t size_bytes, Stream stream, Owner owner);
+  void free(Address address);
+  void record_stream(Address address, Stream stream);
+  // Waits for all queued work, which may still use the blocks, and unmaps them.
+  void release_cached(int device);
+
+  // The live block that holds `address`, or null.
+  Block* find(Address address) {
+    const uint32_t region = AddressSpace::region_of(address);
+    Block* block = region < blocks_.size() ? &blocks_[region] : nullptr;
+    return block != nullptr && block->in_use && address - block->address <= block->capacity_bytes ? block : nullptr;
+  }
+  void note_write(Address address, Event event);
+  MemoryStats& stats(int device) { return stats_[device]; }
+
+ private:
+  struct Delayed {
+    Block* block;
+    std::vector<Event> events;
+  };
+
+  Block* map_block(int64_t size_bytes, Stream stream);
+  void cache(Block& block);
+  void reclaim_delayed();
+
+  AddressSpace& memory_;
+  Queues& queues_;
+  const int64_t limit_bytes_;
+  std::deque<Block> blocks_;                             // By region.
+  std::vector<std::vector<std::vector<Block*>>> cached_;  // By queue, then size class. The newest is the warmest.
+  std::vector<Delayed> delayed_;
+  std::vector<MemoryStats> stats_;
+  uint64_t last_generation_ = 0;
+};
+
+}  // namespace npu::runtime
