@@ -1,0 +1,147 @@
+// The builder's arithmetic: the vector and matrix engines' ops.
+#include "compiler/ir/builder.h"
+
+namespace npu::compiler {
+namespace {
+
+Value matrix_operand(Value value) {
+  NPU_SUPPORTS(value.dtype() == DType::kF32 || is_half(value.dtype()), "the engine has no ", name_of(value.dtype()),
+               " form of this op");
+  return value;
+}
+
+Value f32_operand(Value value) { return convert(matrix_operand(value), DType::kF32); }
+
+Value channels_last(Value image, const isa::Window& window) {
+  for (const isa::WindowAxis& axis : {window.y, window.x}) {
+    NPU_SUPPORTS(std::max({axis.size, axis.stride, axis.padding, axis.dilation}) <= isa::kMaxWindowValue,
+                 "a window's size, stride, padding or dilation is over ", isa::kMaxWindowValue);
+  }
+  NPU_SUPPORTS(image.size(2) * image.size(3) <= INT32_MAX, "an image has more than 2^31 pixels");
+  return permute(f32_operand(image), {0, 2, 3, 1});
+}
+
+}  // namespace
+
+Value map(VectorOp function, std::vector<Value> arguments) {
+  Dims shape = arguments.at(0).shape();
+  std::vector<DType> types;
+  for (const Value argument : arguments) {
+    if (argument.node().shape != shape) shape = broadcast_shapes(shape, argument.node().shape);
+    types.push_back(argument.dtype());
+  }
+  const DType dtype = form_of(function) == VectorForm::kCompare ? DType::kBool : types.back();
+  NPU_SUPPORTS(is_well_typed(function, dtype, types), "the vector engine has no ", name_of(function), " from ",
+               name_of(types.front()), " and ", name_of(types.back()));
+  for (Value& argument : arguments) argument = broadcast(argument, shape);
+  return emit(arguments[0].graph(), op::Map{function}, dtype, std::move(shape), arguments);
+}
+
+Value convert(Value source, DType dtype) {
+  if (source.dtype() == dtype) return source;
+  if (const auto* known = source.node().as<op::Constant>()) {
+    const uint64_t bits = is_float(source.dtype())
+                              ? to_immediate(from_immediate<double>(known->bits, source.dtype()), dtype)
+                              : to_immediate(from_immediate<int64_t>(known->bits, source.dtype()), dtype);
+    return emit(source.graph(), op::Constant{bits}, dtype, source.shape());
+  }
+  return emit(source.graph(), op::Map{VectorOp::kConvert}, dtype, source.shape(), {source});
+}
+
+Value reduce(VectorOp function, Value source, Dims axes) {
+  Dims shape = source.shape();
+  std::erase_if(axes, [&](int64_t axis) { return shape.at(axis) == 1; });
+  if (axes.empty()) return source;
+  std::ranges::sort(axes);
+  for (const int64_t axis : axes) shape[axis] = 1;
+  if (source.count() == 0 && element_count(shape) > 0) {
+    NPU_CHECK(function == VectorOp::kReduceSum || function == VectorOp::kReduceProd,
+              "the greatest or least element of an empty dimension is undefined");
+    return constant(source.graph(), function == VectorOp::kReduceProd ? 1 : 0, source.dtype(), shape);
+  }
+  return emit(source.graph(), op::Reduce{function, std::move(axes)}, source.dtype(), shape, {source});
+}
+
+Value scan(ScanKind kind, Value source, int64_t axis) {
+  return emit(source.graph(), op::Scan{kind, axis}, source.dtype(), source.shape(), {source});
+}
+
+Value softmax(Value source, int64_t axis, bool zero_hidden_rows) {
+  return emit(source.graph(), op::Softmax{axis, zero_hidden_rows}, source.dtype(), source.shape(), {source});
+}
+
+Value matmul(Value a, Value b) {
+  const Dims left = a.shape();
+  const Dims right = b.shape();
+  NPU_CHECK(a.rank() >= 2 && b.rank() >= 2 && left.back() == right[right.size() - 2], "shapes cannot be multiplied (",
+            to_string(left), " and ", to_string(right), ")");
+  const Dims batch = broadcast_shapes({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+  const auto batched = [&](int64_t rows, int64_t columns) {
+    Dims shape = batch;
+    shape.insert(shape.end(), {rows, columns});
+    return shape;
+  };
+  const int64_t rows = left[left.size() - 2];
+  const int64_t depth = left.back();
+  a = broadcast(f32_operand(a), batched(rows, depth));
+  b = broadcast(matrix_operand(b), batched(depth, right.back()));
+  if (depth == 0) return constant(a.graph(), 0, DType::kF32, batched(rows, right.back()));
+  return emit(a.graph(), op::Matmul{}, DType::kF32, batched(rows, right.back()), {a, b});
+}
+
+Value pack(Value matrix) {
+  Dims shape = matrix.shape();
+  shape.insert(shape.end() - 2, ceil_div(shape.back(), isa::kPanelColumns));
+  shape.back() = isa::kPanelColumns;
+  return emit(matrix.graph(), op::Pack{}, DType::kF32, shape, {matrix_operand(matrix)});
+}
+
+Value convolution(Value image, Value weight, const isa::Window& window, int64_t out_height, int64_t out_width,
+                  int64_t groups) {
+  const int64_t batch = image.size(0);
+  const int64_t filters = weight.size(0);
+  NPU_CHECK(groups > 0 && filters % groups == 0 && weight.size(1) * groups == image.size(1), "Given groups=", groups,
+            ", weight of size ", to_string(weight.shape()), ", expected input", to_string(image.shape()), " to have ",
+            weight.size(1) * groups, " channels, and the filters to divide among the groups");
+  const Value pixels = channels_last(image, window);
+  if (image.count() == 0 || weight.count() == 0) {
+    return constant(image.graph(), 0, DType::kF32, {batch, filters, out_height, out_width});
+  }
+  const bool depthwise = groups > 1 && weight.size(1) == 1 && filters == groups;
+  if (depthwise) groups = 1;
+  const int64_t columns = filters / groups;
+  const Value split = reshape(weight, {groups, columns, weight.size(1), window.taps()});
+  const Value matrix = reshape(permute(split, {0, 3, 2, 1}), {groups, window.taps() * weight.size(1), columns});
+  const Value product = emit(image.graph(), op::Convolution{window, out_height, out_width, depthwise}, DType::kF32,
+                             {groups, batch * out_height * out_width, columns}, {pixels, pack(matrix)});
+  return permute(reshape(transpose(product, 0, 1), {batch, out_height, out_width, filters}), {0, 3, 1, 2});
+}
+
+Value pool(PoolKind kind, Value image, const isa::Window& window, int64_t out_height, int64_t out_width) {
+  const Dims shape{image.size(0), out_height, out_width, image.size(1)};
+  NPU_CHECK(image.count() > 0 || element_count(shape) == 0, "cannot pool the empty image ", to_string(image.shape()));
+  const DType dtype = kind == PoolKind::kArgmax ? DType::kI64 : DType::kF32;
+  return permute(emit(image.graph(), op::Pool{kind, window}, dtype, shape, {channels_last(image, window)}),
+                 {0, 3, 1, 2});
+}
+
+Value attention(Value query, Value key, Value value, std::optional<Value> keep, std::optional<Value> bias,
+                op::Attention settings) {
+  NPU_CHECK(query.rank() == 4 && key.rank() == 4 && value.rank() == 4 && key.size(0) == query.size(0) &&
+                key.size(3) == query.size(3) && value.size(0) == key.size(0) && value.size(1) == key.size(1) &&
+                value.size(2) == key.size(2) && query.size(1) % std::max<int64_t>(key.size(1), 1) == 0,
+            "the query ", to_string(query.shape()), ", key ", to_string(key.shape()), " and value ",
+            to_string(value.shape()), " do not fit together");
+  const Dims shape{query.size(0), query.size(1), query.size(2), value.size(3)};
+  if (value.count() == 0) return constant(query.graph(), 0, DType::kF32, shape);
+  NPU_SUPPORTS(query.size(3) > 0, "the heads have size 0");
+  const Dims scores{query.size(0), query.size(1), query.size(2), key.size(2)};
+  std::vector<Value> inputs{f32_operand(query), matrix_operand(key), matrix_operand(value)};
+  if (keep) inputs.push_back(broadcast(*keep, scores));
+  if (bias) inputs.push_back(broadcast(f32_operand(*bias), scores));
+  settings.has_keep = keep.has_value();
+  settings.has_bias = bias.has_value();
+  return emit(query.graph(), settings, DType::kF32, shape, inputs);
+}
+
+}  // namespace npu::compiler

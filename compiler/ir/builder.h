@@ -1,0 +1,112 @@
+// Builds the graph IR. Front ends reach it through the op table in compiler/lower/; passes use it directly.
+//
+// Axes are never negative here, and nothing promotes types. Shapes that do not fit throw InvalidArgument. A result
+// with no elements, or of a sum over none, becomes a constant, so callers need no cases for empty tensors.
+#pragma once
+
+#include <optional>
+
+#include "compiler/errors.h"
+#include "compiler/ir/graph.h"
+
+namespace npu::compiler {
+
+// A node of a graph under construction.
+class Value {
+ public:
+  Value(Graph& graph, NodeId id) : graph_(&graph), id_(id) {}
+
+  Graph& graph() const { return *graph_; }
+  NodeId id() const { return id_; }
+  // Adding to the graph moves its nodes, so do not hold on to this.
+  const Node& node() const { return (*graph_)[id_]; }
+  Value input(size_t index) const { return {*graph_, node().inputs[index]}; }
+  DType dtype() const { return node().dtype; }
+  Dims shape() const { return node().shape; }
+  int64_t rank() const { return node().rank(); }
+  int64_t size(int64_t axis) const { return node().shape.at(axis); }
+  int64_t count() const { return element_count(node().shape); }
+
+ private:
+  Graph* graph_;
+  NodeId id_;
+};
+
+// Adds a node as it is. The functions below check and infer what this takes on trust.
+Value emit(Graph& graph, Op op, DType dtype, Dims shape, const std::vector<Value>& inputs = {});
+
+// Sources.
+Value add_input(Graph& graph, DType dtype, Dims shape, Dims strides, op::Input::Kind kind = op::Input::Kind::kVariable);
+void add_output(Value value, Dims strides);
+template <class Number>
+Value constant(Graph& graph, Number value, DType dtype, Dims shape = {}) {
+  return emit(graph, op::Constant{to_immediate(value, dtype)}, dtype, std::move(shape));
+}
+// The i64 values 0 to `count` - 1.
+Value iota(Graph& graph, int64_t count);
+// The value of every element, if `value` is a constant.
+std::optional<double> constant_value(Value value);
+
+// Views. They move no data unless a later instruction needs another layout.
+Value view(Value source, op::View view, Dims shape);
+op::View identity_view(int64_t rank);
+Value reshape(Value source, Dims shape);
+Value permute(Value source, const Dims& order);
+Value transpose(Value source, int64_t first, int64_t second);
+// `count` elements of `axis`, all in range. `step` is positive.
+Value slice(Value source, int64_t axis, int64_t start, int64_t count, int64_t step = 1);
+// One element of `axis`, which is dropped.
+Value pick(Value source, int64_t axis, int64_t index);
+Value unsqueeze(Value source, int64_t axis);
+Value broadcast(Value source, Dims shape);
+Dims broadcast_shapes(const Dims& first, const Dims& second);
+
+// Elementwise. Arguments broadcast, and have the types that the ISA table gives for the op.
+Value map(VectorOp function, std::vector<Value> arguments);
+Value convert(Value source, DType dtype);
+inline Value select(Value condition, Value a, Value b) { return map(VectorOp::kSelect, {condition, a, b}); }
+// The type that arithmetic on `dtype` is done in: f32, f64 or i64.
+constexpr DType compute_type(DType dtype) {
+  return is_float(dtype) ? (dtype == DType::kF64 ? dtype : DType::kF32) : DType::kI64;
+}
+inline Value widen(Value source) { return convert(source, compute_type(source.dtype())); }
+inline Value constant_like(Value model, double value) { return constant(model.graph(), value, model.dtype()); }
+
+#define NPU_VALUE_OPERATOR(symbol, function)                                                 \
+  inline Value operator symbol(Value a, Value b) { return map(VectorOp::function, {a, b}); } \
+  inline Value operator symbol(Value a, double b) { return a symbol constant_like(a, b); }   \
+  inline Value operator symbol(double a, Value b) { return constant_like(b, a) symbol b; }
+NPU_VALUE_OPERATOR(+, kAdd)
+NPU_VALUE_OPERATOR(-, kSub)
+NPU_VALUE_OPERATOR(*, kMul)
+NPU_VALUE_OPERATOR(/, kDiv)
+#undef NPU_VALUE_OPERATOR
+
+// Along axes, on values of a compute type. Reduced axes stay, with size 1.
+Value reduce(VectorOp function, Value source, Dims axes);
+Value scan(ScanKind kind, Value source, int64_t axis);
+// With `zero_hidden_rows`, a row of minus infinities gives zeros and not NaN.
+Value softmax(Value source, int64_t axis, bool zero_hidden_rows = false);
+
+// Data movement, on any type.
+Value concatenate(const std::vector<Value>& pieces, int64_t axis);
+// `bits` is an immediate of the source's type. No amount is negative.
+Value pad(Value source, const Dims& before, const Dims& after, uint64_t bits);
+// out[d] = source[d, indices[0][d], indices[1][d], ...]. The i64 indices, and the axes of `source` before its last
+// `indices.size()`, broadcast to one shape.
+Value gather(Value source, std::vector<Value> indices, bool wrap_negative);
+
+// The matrix engine. Arguments are f16, bf16 or f32 (others are Unsupported) and results are f32.
+// [*B, M, K] by [*B, K, N]. The batch axes broadcast.
+Value matmul(Value a, Value b);
+Value pack(Value matrix);
+// [I, C, H, W] by [N, C / groups, y, x], giving [I, N, out_height, out_width].
+Value convolution(Value image, Value weight, const isa::Window& window, int64_t out_height, int64_t out_width,
+                  int64_t groups);
+// [I, C, H, W] to [I, C, out_height, out_width]. `argmax` gives i64.
+Value pool(PoolKind kind, Value image, const isa::Window& window, int64_t out_height, int64_t out_width);
+// [B, H, S, D], [B, G, T, D] and [B, G, T, E], giving [B, H, S, E]. The masks broadcast to [B, H, S, T].
+Value attention(Value query, Value key, Value value, std::optional<Value> keep, std::optional<Value> bias,
+                op::Attention settings);
+
+}  // namespace npu::compiler

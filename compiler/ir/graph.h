@@ -1,0 +1,220 @@
+// The graph IR: tensors as values, in topological order, with no layout until assign_layouts gives them one.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "device_model/isa/vector_program.h"
+
+namespace npu::compiler {
+
+using NodeId = int;
+
+namespace op {
+
+struct Input {
+  static constexpr const char* kName = "input";
+  enum class Kind : uint8_t {
+    kVariable,
+    kStatic,     // Expected to stay the same between launches, like a weight. It need not.
+    kImmediate,  // One element, passed by value.
+  };
+  int index = 0;
+  Kind kind = Kind::kVariable;
+  Dims strides;
+  bool operator==(const Input&) const = default;
+};
+
+// Every element is the same.
+struct Constant {
+  static constexpr const char* kName = "constant";
+  uint64_t bits = 0;
+  bool operator==(const Constant&) const = default;
+};
+
+// 0, 1, 2, ...
+struct Iota {
+  static constexpr const char* kName = "iota";
+  bool operator==(const Iota&) const = default;
+};
+
+struct Reshape {
+  static constexpr const char* kName = "reshape";
+  bool operator==(const Reshape&) const = default;
+};
+
+// Transposes, slices and broadcasts. Index i on axis a moves `i * steps[a]` along the source's axis `sources[a]`,
+// from `starts`. An axis that repeats its elements, as one of size 1 does, has source kRepeat and step 0.
+struct View {
+  static constexpr const char* kName = "view";
+  static constexpr int64_t kRepeat = -1;
+  Dims sources;
+  Dims steps;
+  Dims starts;
+  bool operator==(const View&) const = default;
+};
+
+// Its inputs have its shape.
+struct Map {
+  static constexpr const char* kName = "map";
+  VectorOp function = VectorOp::kAdd;
+  bool operator==(const Map&) const = default;
+};
+
+// The reduced axes stay, with size 1.
+struct Reduce {
+  static constexpr const char* kName = "reduce";
+  VectorOp function = VectorOp::kReduceSum;
+  Dims axes;  // Ascending.
+  bool operator==(const Reduce&) const = default;
+};
+
+struct Scan {
+  static constexpr const char* kName = "scan";
+  ScanKind kind = ScanKind::kSum;
+  int64_t axis = 0;
+  bool operator==(const Scan&) const = default;
+};
+
+// Softmax and Pad are kept whole for other passes to recognise, until expand_composites.
+struct Softmax {
+  static constexpr const char* kName = "softmax";
+  int64_t axis = 0;
+  bool zero_hidden_rows = false;
+  bool operator==(const Softmax&) const = default;
+};
+
+struct Pad {
+  static constexpr const char* kName = "pad";
+  Dims before;
+  uint64_t bits = 0;
+  bool operator==(const Pad&) const = default;
+};
+
+// Input i is the box at `starts[i]`. The boxes cover the result once.
+struct Assemble {
+  static constexpr const char* kName = "assemble";
+  std::vector<Dims> starts;
+  bool operator==(const Assemble&) const = default;
+};
+
+// From here to Attention, each is the instruction of the same name, with its operands as inputs in the ISA's order.
+struct Gather {
+  static constexpr const char* kName = "gather";
+  bool wrap_negative = false;
+  bool operator==(const Gather&) const = default;
+};
+
+struct Pack {
+  static constexpr const char* kName = "pack";
+  bool operator==(const Pack&) const = default;
+};
+
+struct Pool {
+  static constexpr const char* kName = "pool";
+  PoolKind kind = PoolKind::kMax;
+  isa::Window window;
+  bool operator==(const Pool&) const = default;
+};
+
+struct Matmul {
+  static constexpr const char* kName = "matmul";
+  bool is_packed = false;
+  bool operator==(const Matmul&) const = default;
+};
+
+struct Convolution {
+  static constexpr const char* kName = "convolution";
+  isa::Window window;
+  int64_t out_height = 1;
+  int64_t out_width = 1;
+  bool depthwise = false;
+  bool operator==(const Convolution&) const = default;
+};
+
+struct Attention {
+  static constexpr const char* kName = "attention";
+  float scale = 1;
+  float hidden_score = 0;
+  bool causal = false;
+  bool zero_hidden_rows = false;
+  bool has_keep = false;
+  bool has_bias = false;
+  bool operator==(const Attention&) const = default;
+};
+
+// The same values in the node's own layout. Only assign_layouts makes these.
+struct Copy {
+  static constexpr const char* kName = "copy";
+  bool operator==(const Copy&) const = default;
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Input, op::Constant, op::Iota, op::Reshape, op::View, op::Map, op::Reduce, op::Scan,
+                        op::Softmax, op::Pad, op::Assemble, op::Gather, op::Pack, op::Pool, op::Matmul, op::Convolution,
+                        op::Attention, op::Copy>;
+
+// Where a node's elements are: in the buffer of `owner`, which is the node itself unless it is a view or a reshape.
+struct Layout {
+  NodeId owner = -1;
+  int64_t offset = 0;
+  Dims strides;
+};
+
+struct Node {
+  Op op;
+  DType dtype = DType::kF32;
+  Dims shape;  // Only an input or a constant has no elements.
+  std::vector<NodeId> inputs;
+  int origin = 0;  // Which front-end op it came from.
+  Layout layout;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&op);
+  }
+  template <class Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(op);
+  }
+  bool is_map(VectorOp function) const { return is<op::Map>() && as<op::Map>()->function == function; }
+  bool is_alias() const { return is<op::View>() || is<op::Reshape>(); }
+  int64_t rank() const { return std::ssize(shape); }
+  int64_t size_bytes() const { return element_count(shape) * npu::size_bytes(dtype); }
+};
+
+// Written to a buffer of its own, with these strides.
+struct Output {
+  NodeId node = 0;
+  Dims strides;
+};
+
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<Output> outputs;
+  int input_count = 0;  // Unused inputs keep their places.
+  int origin = 0;       // Given to new nodes.
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+  NodeId size() const { return static_cast<NodeId>(nodes.size()); }
+  NodeId add(Node node) {
+    nodes.push_back(std::move(node));
+    return size() - 1;
+  }
+
+  template <class Kind>
+  bool contains() const {
+    return std::ranges::any_of(nodes, [](const Node& node) { return node.is<Kind>(); });
+  }
+};
+
+// What to call each origin in dumps, profiles and faults: the front end's op and its source line.
+using OriginNames = std::vector<std::string>;
+
+// Throws InternalError if a node's inputs, shape, type or layout do not fit its op.
+void verify(const Graph& graph);
+std::string to_string(const Graph& graph, const OriginNames& origins = {});
+
+}  // namespace npu::compiler

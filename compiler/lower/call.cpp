@@ -1,0 +1,76 @@
+#include "compiler/lower/call.h"
+
+namespace npu::compiler {
+namespace {
+
+template <class T>
+const T* find(const Call& call, size_t index) {
+  return index < call.arguments.size() ? std::get_if<T>(&call.arguments[index]) : nullptr;
+}
+
+template <class T>
+const T& get(const Call& call, size_t index, const char* kind) {
+  const T* found = find<T>(call, index);
+  if (found == nullptr) fail<Unsupported>("argument ", index, " is not ", kind);
+  return *found;
+}
+
+}  // namespace
+
+TensorArgument Call::operand(size_t index) const {
+  if (const auto* value = find<bool>(*this, index)) return {constant(graph, *value, DType::kBool), true};
+  if (const auto* value = find<int64_t>(*this, index)) return {constant(graph, *value, DType::kI64), true};
+  if (const auto* value = find<double>(*this, index)) return {constant(graph, *value, DType::kF64), true};
+  return get<TensorArgument>(*this, index, "a tensor");
+}
+
+std::vector<std::optional<Value>> Call::optional_tensors(size_t index) const {
+  if (const auto* list = find<Dims>(*this, index); list != nullptr && list->empty()) return {};
+  return get<std::vector<std::optional<Value>>>(*this, index, "a list of tensors");
+}
+
+std::vector<Value> Call::tensors(size_t index) const {
+  std::vector<Value> values;
+  for (const std::optional<Value>& value : optional_tensors(index)) {
+    if (!value) fail<Unsupported>("argument ", index, " holds None");
+    values.push_back(*value);
+  }
+  return values;
+}
+
+int64_t Call::integer(size_t index) const {
+  if (const auto* value = find<bool>(*this, index)) return *value ? 1 : 0;
+  return get<int64_t>(*this, index, "an integer");
+}
+
+double Call::number(size_t index) const {
+  const auto* value = find<double>(*this, index);
+  return value != nullptr ? *value : static_cast<double>(integer(index));
+}
+
+Dims Call::integers(size_t index) const {
+  if (!has(index)) return {};
+  const auto* single = find<int64_t>(*this, index);
+  return single != nullptr ? Dims{*single} : get<Dims>(*this, index, "a list of integers");
+}
+
+std::vector<double> Call::numbers(size_t index) const {
+  if (const auto* list = find<std::vector<double>>(*this, index)) return *list;
+  const Dims whole = integers(index);
+  return {whole.begin(), whole.end()};
+}
+
+std::string Call::text(size_t index) const { return has(index) ? get<std::string>(*this, index, "a string") : ""; }
+
+DType Call::dtype_or(size_t index, DType otherwise) const {
+  return has(index) ? get<DType>(*this, index, "a dtype") : otherwise;
+}
+
+int64_t wrap_axis(int64_t axis, int64_t rank) {
+  rank = std::max<int64_t>(rank, 1);
+  NPU_REQUIRE(OutOfRange, axis >= -rank && axis < rank, "Dimension out of range (expected to be in range of [", -rank,
+              ", ", rank - 1, "], but got ", axis, ")");
+  return axis < 0 ? axis + rank : axis;
+}
+
+}  // namespace npu::compiler
