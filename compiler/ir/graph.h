@@ -215,6 +215,6 @@ using OriginNames = std::vector<std::string>;
 
 // Throws InternalError if a node's inputs, shape, type or layout do not fit its op.
 void verify(const Graph& graph);
-std::string to_string(const Graph& graph, const OriginNames& origins = {});
+std::string dump(const Graph& graph, const OriginNames& origins = {});
 
 }  // namespace npu::compiler
