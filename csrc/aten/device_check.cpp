@@ -1,0 +1,43 @@
+#include "csrc/aten/device_check.h"
+
+#include <optional>
+
+#include "csrc/backend/streams.h"
+
+namespace npu::aten {
+namespace {
+
+bool may_stay_on_host(const c10::Argument& argument, const c10::IValue& value, const at::Tensor& tensor) {
+  if (!tensor.is_cpu() || is_written(argument)) return false;
+  const std::string& name = argument.name();
+  return tensor.dim() == 0 || (name == "indices" && value.isList()) || name == "input_lengths" ||
+         name == "target_lengths";
+}
+
+}  // namespace
+
+void throw_mixed_devices(const c10::FunctionSchema& schema, c10::Device first, c10::Device second) {
+  TORCH_CHECK(false, "Expected all tensors to be on the same device, but found at least two devices, ", first, " and ",
+              second, "! (in ", schema.name(), ")");
+}
+
+c10::Device check_devices(const c10::FunctionSchema& schema, std::span<const c10::IValue> arguments) {
+  std::optional<c10::Device> found;
+  std::optional<c10::Device> requested;
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    const c10::IValue& value = arguments[index];
+    if (value.isDevice() && value.toDevice().is_privateuseone()) requested = value.toDevice();
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
+      if (may_stay_on_host(schema.arguments()[index], value, tensor)) return;
+      if (found.has_value() && *found != tensor.device()) throw_mixed_devices(schema, *found, tensor.device());
+      found = tensor.device();
+    });
+  }
+  if (found.has_value() && found->is_privateuseone()) return *found;
+  if (requested.has_value()) return {backend::kNpu, backend::resolve_device(requested->index())};
+  // With no tensor on the NPU, only a generator can have brought the op here.
+  TORCH_CHECK(false, "Expected a '", found.value_or(at::kCPU).type(),
+              "' device type for generator but found 'npu' (in ", schema.name(), ")");
+}
+
+}  // namespace npu::aten

@@ -1,0 +1,87 @@
+#include "csrc/aten/fallback_policy.h"
+
+#include <c10/util/Exception.h>
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+
+namespace npu::aten {
+namespace {
+
+enum class Policy { kAllow, kWarn, kError };
+constexpr std::array<std::string_view, 3> kPolicyNames = {"allow", "warn", "error"};
+
+Policy parse(std::string_view name, std::string_view what) {
+  for (size_t index = 0; index < kPolicyNames.size(); ++index) {
+    if (name == kPolicyNames[index]) return static_cast<Policy>(index);
+  }
+  TORCH_CHECK_VALUE(false, what, " must be 'allow', 'warn' or 'error', not '", name, "'");
+}
+
+std::atomic<Policy>& current_policy() {
+  static std::atomic<Policy> policy = [] {
+    const char* name = std::getenv("TORCH_NPU_FALLBACK");
+    return name == nullptr || *name == '\0' ? Policy::kWarn : parse(name, "TORCH_NPU_FALLBACK");
+  }();
+  return policy;
+}
+
+struct Ledger {
+  std::mutex mutex;
+  std::map<std::string, int64_t> counts;
+  std::set<std::string> warned;
+};
+
+Ledger& ledger() {
+  static auto* const instance = new Ledger;  // Leaked: a daemon thread may fall back while the process exits.
+  return *instance;
+}
+
+constinit std::atomic<void (*)(const std::string&)> error_thrower{nullptr};
+
+}  // namespace
+
+std::string_view exchange_fallback_policy(std::string_view policy) {
+  return kPolicyNames[static_cast<size_t>(current_policy().exchange(parse(policy, "The fallback policy")))];
+}
+
+std::string_view fallback_policy() { return kPolicyNames[static_cast<size_t>(current_policy().load())]; }
+
+void admit_fallback(std::string_view op, std::string_view reason) {
+  const Policy policy = current_policy();
+  if (policy == Policy::kError) {
+    const std::string message = c10::str(op, " would fall back to the CPU (", reason,
+                                         "), but the fallback policy is 'error'. "
+                                         "See torch_npu.fallback_policy() and TORCH_NPU_FALLBACK.");
+    if (const auto thrower = error_thrower.load()) thrower(message);
+    TORCH_CHECK(false, message);
+  }
+  bool warn = false;
+  {
+    const std::scoped_lock lock(ledger().mutex);
+    ++ledger().counts[std::string(op)];
+    warn = policy == Policy::kWarn && ledger().warned.emplace(op).second;
+  }
+  if (warn) {
+    TORCH_WARN(op, " falls back to the CPU (", reason,
+               "). torch_npu.stats() counts fallbacks, and torch_npu.fallback_policy() silences or forbids them.");
+  }
+}
+
+std::map<std::string, int64_t> fallback_counts() {
+  const std::scoped_lock lock(ledger().mutex);
+  return ledger().counts;
+}
+
+void reset_fallback_counts() {
+  const std::scoped_lock lock(ledger().mutex);
+  ledger().counts.clear();
+  ledger().warned.clear();
+}
+
+void set_fallback_error_thrower(void (*thrower)(const std::string& message)) { error_thrower = thrower; }
+
+}  // namespace npu::aten

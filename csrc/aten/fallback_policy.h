@@ -1,0 +1,28 @@
+// Whether an op may run on the CPU, and the count of those that did. All of it is process-wide, so that it also holds
+// on autograd's threads.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace npu::aten {
+
+// Installs "allow", "warn" or "error", and returns the previous policy. Anything else raises ValueError.
+std::string_view exchange_fallback_policy(std::string_view policy);
+
+// The current policy. It starts as TORCH_NPU_FALLBACK, a bad value of which raises ValueError.
+std::string_view fallback_policy();
+
+// Call before running `op` on the CPU: raises if the policy forbids that, else counts it and perhaps warns.
+void admit_fallback(std::string_view op, std::string_view reason);
+
+std::map<std::string, int64_t> fallback_counts();
+// Also lets each op warn again.
+void reset_fallback_counts();
+
+// Lets the bindings raise their own exception type for a forbidden fallback. `thrower` must not return.
+void set_fallback_error_thrower(void (*thrower)(const std::string& message));
+
+}  // namespace npu::aten

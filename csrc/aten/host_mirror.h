@@ -1,0 +1,48 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <unordered_map>
+
+namespace npu::aten {
+
+// Host copies of the device tensors that one op uses. They have the same strides and share memory in the same way,
+// so a CPU kernel makes the same overlap checks and layout choices as it would for CPU tensors.
+class HostMirror {
+ public:
+  explicit HostMirror(at::Device device) : device_(device) {}
+
+  // Call for every device tensor before the first to_host().
+  void include(const at::Tensor& tensor);
+
+  // The host's copy of `tensor`; the same object each time. Waits for the stream.
+  const at::Tensor& to_host(const at::Tensor& tensor);
+
+  // Gives `tensor` the shape and values that its host copy has now.
+  void write_back(const at::Tensor& tensor);
+
+  // The device's form of a result: an argument or a view of one if it is that on the host, else a new tensor.
+  at::Tensor to_device(const at::Tensor& result) const;
+
+ private:
+  // The part of one device storage that the op can see.
+  struct Window {
+    c10::Storage device_storage;
+    c10::Storage host_storage;
+    int64_t begin_bytes = INT64_MAX;
+    int64_t end_bytes = 0;
+  };
+  struct Twins {
+    at::Tensor device;
+    at::Tensor host;
+  };
+
+  void download(Window& window) const;
+
+  at::Device device_;
+  std::unordered_map<const c10::StorageImpl*, Window> windows_;
+  std::unordered_map<const c10::TensorImpl*, Twins> twins_;
+};
+
+}  // namespace npu::aten

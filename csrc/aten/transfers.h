@@ -1,0 +1,32 @@
+// Moving tensors between the host and the device, on the device's current stream.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace npu::aten {
+
+// The bytes from a tensor's first element to the end of its last, gaps included.
+int64_t span_bytes(const at::Tensor& tensor);
+
+// A tensor over `storage` with the dtype, sizes, strides and conjugate and negative bits of `model`.
+at::Tensor view_like(const at::Tensor& model, c10::Storage storage, int64_t storage_offset);
+
+// Whether the two fill their spans, and equal bytes there mean equal values.
+bool same_dense_layout(const at::Tensor& a, const at::Tensor& b);
+
+// A new tensor on `device` with the layout of `model`, gaps and overlaps included.
+at::Tensor empty_with_layout(const at::Tensor& model, at::Device device);
+
+// These copy a whole span between tensors of one layout. Downloading waits for the stream.
+void upload_span(const at::Tensor& destination, const at::Tensor& source);
+void download_span(const at::Tensor& destination, const at::Tensor& source);
+
+// These take any strides, dtypes and bits, broadcast `source`, and write only the elements of `destination`.
+// As with CUDA, the host does the converting.
+void copy_to_device(const at::Tensor& destination, const at::Tensor& source);
+void copy_to_host(const at::Tensor& destination, const at::Tensor& source);
+
+// A new contiguous tensor on `device` with the dtype, sizes and bits of `model`.
+at::Tensor empty_packed(const at::Tensor& model, at::Device device);
+
+}  // namespace npu::aten

@@ -1,0 +1,115 @@
+#include "csrc/backend/allocator.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "csrc/backend/driver_instance.h"
+#include "csrc/backend/errors.h"
+#include "csrc/backend/streams.h"
+
+namespace npu::backend {
+namespace {
+
+void release(void* pointer) {
+  // A forked child has no driver: its copies of the parent's tensors own nothing.
+  if (runtime::Driver* running = running_driver()) running->free(to_address(pointer));
+}
+
+void copy_bytes(void* destination, const void* source, size_t size_bytes, c10::DeviceIndex device) {
+  if (size_bytes == 0) return;
+  translate_errors([&] {
+    driver().copy(to_address(destination), to_address(source), static_cast<int64_t>(size_bytes),
+                  current_stream(device));
+  });
+}
+
+c10::CachingAllocator::StatArray to_stat(const runtime::MemoryCounter& counter) {
+  c10::CachingAllocator::StatArray pools{};
+  pools[static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE)] = {
+      .current = counter.current, .peak = counter.peak, .allocated = counter.added, .freed = counter.removed};
+  return pools;
+}
+
+runtime::MemoryStats memory_stats(c10::DeviceIndex device) {
+  const c10::DeviceIndex index = resolve_device(device);
+  return driver_started() ? driver().memory_stats(index) : runtime::MemoryStats{};
+}
+
+class Allocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(size_t size_bytes) override { return backend::allocate(size_bytes, current_device()); }
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* destination, const void* source, size_t size_bytes) const override {
+    copy_bytes(destination, source, size_bytes, current_device());
+  }
+
+  bool initialized() override { return running_driver() != nullptr; }
+
+  void emptyCache(c10::MempoolId_t /*pool*/) override {
+    if (!initialized()) return;
+    for (int device = 0; device < config().device_count; ++device) {
+      translate_errors([&] { driver().empty_cache(device); });
+    }
+  }
+
+  void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
+    const runtime::Stream user = to_runtime_stream(stream);
+    if (data.get() != nullptr) translate_errors([&] { driver().record_stream(to_address(data.get()), user); });
+  }
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    const runtime::MemoryStats memory = memory_stats(device);
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocation = stats.active = to_stat(memory.allocations);
+    stats.allocated_bytes = stats.active_bytes = to_stat(memory.allocated_bytes);
+    stats.reserved_bytes = to_stat(memory.reserved_bytes);
+    stats.num_ooms = memory.out_of_memory_errors;
+    return stats;
+  }
+  void resetAccumulatedStats(c10::DeviceIndex device) override {
+    const c10::DeviceIndex index = resolve_device(device);
+    if (driver_started()) driver().reset_accumulated_memory_stats(index);
+  }
+  void resetPeakStats(c10::DeviceIndex device) override {
+    const c10::DeviceIndex index = resolve_device(device);
+    if (driver_started()) driver().reset_peak_memory_stats(index);
+  }
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    const int64_t total_bytes = config().memory_limit_bytes;
+    return {std::max<int64_t>(total_bytes - memory_stats(device).reserved_bytes.current, 0), total_bytes};
+  }
+};
+
+const c10::AllocatorRegisterer<kNpu> kRegistration(&device_allocator());
+
+}  // namespace
+
+c10::DeviceAllocator& device_allocator() {
+  static auto* const instance = new Allocator;  // Leaked: storages point to it until the process ends.
+  return *instance;
+}
+
+c10::DataPtr allocate(size_t size_bytes, c10::DeviceIndex device) {
+  TORCH_CHECK_WITH(OutOfMemoryError, size_bytes <= std::numeric_limits<int64_t>::max(),
+                   "NPU out of memory. Tried to allocate ", size_bytes, " bytes");
+  const runtime::Address address =
+      translate_errors([&] { return driver().allocate(static_cast<int64_t>(size_bytes), current_stream(device)); });
+  void* pointer = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): it is never dereferenced.
+  return {pointer, pointer, release, c10::Device(kNpu, device)};
+}
+
+void resize_storage(c10::StorageImpl& storage, size_t size_bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  const c10::DeviceIndex device = resolve_device(storage.device().index());
+  c10::DataPtr block = allocate(size_bytes, device);
+  if (storage.data() != nullptr) {
+    copy_bytes(block.get(), storage.data(), std::min(size_bytes, storage.nbytes()), device);
+    // The old block may belong to another stream, which must not reuse it before the copy has run.
+    translate_errors([&] { driver().record_stream(to_address(storage.data()), current_stream(device)); });
+  }
+  storage.set_data_ptr_noswap(std::move(block));
+  storage.set_nbytes(size_bytes);
+}
+
+}  // namespace npu::backend

@@ -1,0 +1,23 @@
+// Device memory as PyTorch sees it. The caching is the driver's.
+#pragma once
+
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/StorageImpl.h>
+
+#include <cstddef>
+
+#include "csrc/runtime/types.h"
+
+namespace npu::backend {
+
+inline runtime::Address to_address(const void* pointer) { return reinterpret_cast<runtime::Address>(pointer); }
+
+c10::DeviceAllocator& device_allocator();
+
+// Memory on `device`, which must exist, for its current stream.
+c10::DataPtr allocate(size_t size_bytes, c10::DeviceIndex device);
+
+// Moves the storage to a new block, keeping as much of its contents as fits.
+void resize_storage(c10::StorageImpl& storage, size_t size_bytes);
+
+}  // namespace npu::backend

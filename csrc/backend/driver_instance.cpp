@@ -1,0 +1,73 @@
+#include "csrc/backend/driver_instance.h"
+
+#include <c10/util/Exception.h>
+#include <pthread.h>
+
+#include <exception>
+#include <mutex>
+#include <stdexcept>
+
+#include "csrc/backend/errors.h"
+
+namespace npu::backend {
+namespace {
+
+constinit std::atomic<bool> bad_fork{false};
+
+void disown_driver() {
+  bad_fork = true;
+  detail::running_driver = nullptr;
+}
+
+void check_not_in_bad_fork() {
+  TORCH_CHECK(!in_bad_fork(),
+              "Cannot use the NPU in a process forked after the device was initialized. "
+              "To use it with multiprocessing, choose the 'spawn' start method.");
+}
+
+}  // namespace
+
+const runtime::Config& config() {
+  static const runtime::Config settings = [] {
+    try {
+      return runtime::Config::from_environment();
+    } catch (const std::invalid_argument& error) {
+      C10_THROW_ERROR(ValueError, error.what());
+    }
+  }();
+  return settings;
+}
+
+runtime::Driver& detail::start_driver() {
+  check_not_in_bad_fork();
+  TORCH_CHECK(config().device_count > 0, "No NPU is available: TORCH_NPU_DEVICE_COUNT is 0");
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (running_driver == nullptr) {
+    pthread_atfork(nullptr, nullptr, disown_driver);
+    running_driver = new runtime::Driver(config());
+  }
+  return *running_driver;
+}
+
+bool in_bad_fork() noexcept { return bad_fork; }
+
+bool driver_started() {
+  check_not_in_bad_fork();
+  return running_driver() != nullptr;
+}
+
+void synchronize_all_devices() {
+  if (!driver_started()) return;
+  std::exception_ptr first_fault;
+  for (int device = 0; device < config().device_count; ++device) {
+    try {
+      translate_errors([&] { driver().synchronize_device(device); });
+    } catch (const c10::Error&) {
+      if (!first_fault) first_fault = std::current_exception();
+    }
+  }
+  if (first_fault) std::rethrow_exception(first_fault);
+}
+
+}  // namespace npu::backend

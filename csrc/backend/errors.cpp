@@ -1,0 +1,26 @@
+#include "csrc/backend/errors.h"
+
+#include <c10/util/Exception.h>
+
+#include "csrc/backend/driver_instance.h"
+#include "csrc/runtime/types.h"
+#include "device_model/machine/fault.h"
+
+namespace npu::backend {
+
+void rethrow_translated() {
+  try {
+    throw;
+  } catch (const runtime::OutOfMemory& error) {
+    C10_THROW_ERROR(OutOfMemoryError, error.what());
+  } catch (const Fault& fault) {
+    const char* hint = config().launch_blocking
+                           ? ""
+                           : "\nThe NPU runs asynchronously, so the cause may be an earlier operation. "
+                             "Set TORCH_NPU_LAUNCH_BLOCKING=1 to stop at it.";
+    TORCH_CHECK_INDEX(fault.kind() != FaultKind::kIndexOutOfRange, "NPU index error: ", fault.what(), hint);
+    TORCH_CHECK(false, "NPU fault: ", fault.what(), hint);
+  }
+}
+
+}  // namespace npu::backend

@@ -1,0 +1,97 @@
+#include "csrc/backend/pinned_allocator.h"
+
+#include <ATen/core/CachingHostAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+#include <pthread.h>
+
+#include <cstdint>
+#include <iterator>
+#include <map>
+#include <mutex>
+
+namespace npu::backend {
+namespace {
+
+class PinnedAllocator final : public at::HostAllocator {
+ public:
+  static PinnedAllocator& instance() {
+    static auto* const allocator = new PinnedAllocator;  // Leaked: storages point to it until the process ends.
+    return *allocator;
+  }
+
+  c10::DataPtr allocate(size_t size_bytes) override {
+    void* block = c10::alloc_cpu(size_bytes);
+    if (block != nullptr) {
+      const std::scoped_lock lock(mutex_);
+      sizes_.emplace(reinterpret_cast<uintptr_t>(block), size_bytes);
+      stats_.active_requests.increase(1);
+      stats_.active_bytes.increase(size_bytes);
+    }
+    return {block, block, [](void* pointer) { instance().release(pointer); }, c10::DeviceType::CPU};
+  }
+
+  bool holds(const void* pointer) {
+    const auto address = reinterpret_cast<uintptr_t>(pointer);
+    const std::scoped_lock lock(mutex_);
+    const auto next = sizes_.upper_bound(address);
+    if (next == sizes_.begin()) return false;
+    const auto& [start, size_bytes] = *std::prev(next);
+    return address - start < size_bytes;
+  }
+
+  void copy_data(void* destination, const void* source, size_t size_bytes) const override {
+    default_copy_data(destination, source, size_bytes);
+  }
+
+  // A transfer is done with host memory when it returns, so no block has to wait for a stream, and none is cached.
+  bool record_event(void* pointer, void* /*context*/, c10::Stream /*stream*/) override { return holds(pointer); }
+  void empty_cache() override {}
+
+  at::HostStats get_stats() override {
+    const std::scoped_lock lock(mutex_);
+    at::HostStats stats = stats_;
+    stats.allocations = stats.active_requests;
+    stats.allocated_bytes = stats.active_bytes;
+    return stats;
+  }
+  void reset_accumulated_stats() override {
+    const std::scoped_lock lock(mutex_);
+    stats_.active_requests.reset_accumulated();
+    stats_.active_bytes.reset_accumulated();
+  }
+  void reset_peak_stats() override {
+    const std::scoped_lock lock(mutex_);
+    stats_.active_requests.reset_peak();
+    stats_.active_bytes.reset_peak();
+  }
+
+ private:
+  PinnedAllocator() {
+    // DataLoader forks workers while its pinning thread runs; a child must not inherit the mutex locked.
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
+  void release(void* block) {
+    {
+      const std::scoped_lock lock(mutex_);
+      stats_.active_requests.decrease(1);
+      stats_.active_bytes.decrease(sizes_.extract(reinterpret_cast<uintptr_t>(block)).mapped());
+    }
+    c10::free_cpu(block);
+  }
+
+  std::mutex mutex_;
+  std::map<uintptr_t, size_t> sizes_;
+  at::HostStats stats_;
+};
+
+const at::HostAllocatorRegistry<c10::DeviceType::PrivateUse1> kRegistration(&PinnedAllocator::instance());
+
+}  // namespace
+
+c10::Allocator& pinned_allocator() { return PinnedAllocator::instance(); }
+
+bool is_pinned(const void* pointer) { return PinnedAllocator::instance().holds(pointer); }
+
+}  // namespace npu::backend

@@ -1,0 +1,71 @@
+// torch_npu._C. Loading it registers the device with PyTorch; torch.accelerator then provides most of the interface.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/Generator.h>
+
+#include "csrc/aten/fallback_policy.h"
+#include "csrc/backend/driver_instance.h"
+#include "csrc/backend/generator.h"
+#include "csrc/backend/shutdown.h"
+#include "csrc/python/compile_bindings.h"
+
+namespace npu::python {
+namespace {
+
+namespace py = pybind11;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+// PyTorch asks this exception for its Python type. It needs no GIL, so it can cross from autograd's threads.
+struct FallbackError final : torch::PyTorchError {
+  using PyTorchError::PyTorchError;
+  PyObject* python_type() override { return type; }
+  static inline PyObject* type = nullptr;
+};
+
+void bind_device(py::module_& module) {
+  module.def("device_count", [] { return backend::config().device_count; });
+  module.def("thread_count", [] { return backend::config().threads; });
+  module.def("memory_limit_bytes", [] { return backend::config().memory_limit_bytes; });
+  module.def("start_driver", [] { backend::driver(); }, WithoutGil());
+  module.def("is_driver_running", [] { return backend::running_driver() != nullptr; });
+  module.def("in_bad_fork", backend::in_bad_fork);
+  module.def("synchronize_all_devices", backend::synchronize_all_devices, WithoutGil());
+  module.def("prepare_for_exit", backend::prepare_for_exit, WithoutGil());
+  module.def("counters", [] {
+    const runtime::Counters counters = backend::driver_started() ? backend::driver().counters() : runtime::Counters{};
+    return std::pair(counters.submissions, counters.instructions);
+  });
+}
+
+void bind_random(py::module_& module) {
+  module.def("default_generator", [](c10::DeviceIndex device) {
+    return py::reinterpret_steal<py::object>(THPGenerator_Wrap(backend::default_generator(device)));
+  });
+  module.def("seed_default_generators", backend::seed_default_generators);
+}
+
+void bind_fallback(py::module_& module) {
+  FallbackError::type = PyErr_NewExceptionWithDoc("torch_npu.FallbackError",
+                                                  "An op needed the CPU while the fallback policy was 'error'.",
+                                                  PyExc_RuntimeError, nullptr);
+  if (FallbackError::type == nullptr) throw py::error_already_set();
+  module.attr("FallbackError") = py::handle(FallbackError::type);
+  aten::set_fallback_error_thrower([](const std::string& message) { throw FallbackError(message); });
+
+  module.def("fallback_policy", aten::fallback_policy);
+  module.def("exchange_fallback_policy", aten::exchange_fallback_policy);
+  module.def("fallback_counts", aten::fallback_counts);
+  module.def("reset_fallback_counts", aten::reset_fallback_counts);
+}
+
+}  // namespace
+}  // namespace npu::python
+
+PYBIND11_MODULE(_C, module) {
+  npu::python::bind_device(module);
+  npu::python::bind_random(module);
+  npu::python::bind_fallback(module);
+  pybind11::module_ compiler = module.def_submodule("compiler");
+  npu::python::bind_compiler(compiler);
+}
