@@ -1,0 +1,73 @@
+# Each target does its own set-up: system packages, .venv and the build.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+VENV := $(CURDIR)/.venv
+BIN := $(VENV)/bin
+BUILD := build/native
+SYSTEM_PACKAGES := libhwy-dev libgtest-dev libbenchmark-dev ninja-build ccache cmake g++
+# Exact, and installed first: an open range would let pip choose a newer release.
+TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+CPP_FILES = $(shell find compiler csrc device_model tests -name '*.cpp' -o -name '*.h')
+
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+.PHONY: build extension demo test lint format bench clean system-packages configure
+
+build: configure
+	cmake --build $(BUILD)
+
+extension: configure
+	cmake --build $(BUILD) --target npu_extension
+
+demo: extension
+	$(BIN)/python examples/demo.py
+
+test: build
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
+	$(BIN)/python -m pytest
+
+bench: build
+	$(BIN)/python tests/benchmarks/run.py
+
+# clang-tidy needs the generated headers, hence the build.
+lint: build
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy -p $(BUILD) --quiet
+
+format: $(VENV)/.installed
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(CPP_FILES)
+
+clean:
+	rm -rf build torch_npu/_C.*.so torch_npu/_C.torch_version
+
+configure: $(VENV)/.installed
+	@grep -qs '^NPU_BUILD_TESTS:BOOL=ON' $(BUILD)/CMakeCache.txt && test -f $(BUILD)/build.ninja || \
+	  cmake -S . -B $(BUILD) -GNinja -DNPU_BUILD_EXTENSION=ON -DNPU_BUILD_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python
+
+$(VENV)/.installed: pyproject.toml setup.py | system-packages
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet '$(TORCH)' 'setuptools>=77'
+	@echo 'Installing and compiling. The first time, this takes several minutes.'
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[demo,test,bench,lint]'
+	touch $@
+
+# Without apt, install a C++20 compiler, CMake and Ninja yourself; CMake fetches the libraries.
+system-packages:
+	@command -v apt-get >/dev/null || exit 0; \
+	missing=; \
+	for package in $(SYSTEM_PACKAGES) $$($(PYTHON) -c 'import os, sys; \
+	    print("python3-dev python3-venv" * os.path.realpath(sys.executable).startswith("/usr/bin/"))'); do \
+	  dpkg-query -W -f='$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || missing="$$missing $$package"; \
+	done; \
+	test -n "$$missing" || exit 0; \
+	echo "Installing system packages:$$missing"; \
+	sudo=$$(test "$$(id -u)" = 0 || echo sudo); \
+	$$sudo apt-get update -qq && \
+	$$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing

@@ -1,0 +1,20 @@
+"""An emulated NPU as a PyTorch device.
+
+``import torch`` loads this package, which adds the ``"npu"`` device and ``torch.npu``. The names in ``__all__`` and
+those of ``torch.npu`` are public; everything else is private.
+"""
+
+from torch_npu import _installation
+
+_installation.check()
+
+# The extension may be loaded only after the check.
+from torch_npu import _registration, npu  # noqa: E402
+from torch_npu._C import FallbackError  # noqa: E402
+from torch_npu._fallback import fallback_policy  # noqa: E402
+from torch_npu._stats import reset_stats, stats  # noqa: E402
+from torch_npu.compat.ascend import npu_fusion_attention  # noqa: E402, F401
+
+__all__ = ["FallbackError", "fallback_policy", "npu", "reset_stats", "stats"]
+
+_registration.register_device()

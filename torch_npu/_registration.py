@@ -1,0 +1,21 @@
+"""Introduces the device to PyTorch's Python side. Loading the extension has done the C++ side."""
+
+import atexit
+import sys
+
+import torch
+
+from torch_npu import _C, npu
+from torch_npu.compat import ascend, private_torch
+
+
+def register_device() -> None:
+    torch.utils.rename_privateuse1_backend("npu")
+    private_torch.register_device_module("npu", npu)
+    # Without these, `from torch.npu.amp import autocast` would load a second copy of the submodule.
+    for submodule in ("amp", "memory", "random", "streams"):
+        sys.modules[f"torch.npu.{submodule}"] = getattr(npu, submodule)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    private_torch.route_byteswap_through_host()
+    ascend.disable_ascend_branches()
+    atexit.register(_C.prepare_for_exit)

@@ -1,0 +1,4 @@
+"""Private: uses of PyTorch's private interfaces, and workarounds for other libraries.
+
+Each states its reason, and has a test in tests/compat/ that fails when upstream moves.
+"""

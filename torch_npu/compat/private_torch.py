@@ -1,0 +1,45 @@
+"""What the device needs from PyTorch that has no public interface."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def private_use_backend_name() -> str:
+    """The name of the out-of-tree device: ``privateuseone`` until a package claims it."""
+    return torch._C._get_privateuse1_backend_name()
+
+
+def register_device_module(name: str, module: ModuleType) -> None:
+    """Makes ``module`` available as ``torch.<name>``."""
+    torch._register_device_module(name, module)
+
+
+def constant_under_compile(function: _Function) -> _Function:
+    """``torch.compiler.assume_constant_result``, which would import Dynamo and so double the time of ``import torch``.
+
+    Without the mark, a query that calls the extension breaks the graph.
+    """
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def route_byteswap_through_host() -> None:
+    """``UntypedStorage.byteswap`` dereferences the data pointer whatever the device, which crashes on the NPU."""
+    swap_in_place = torch.UntypedStorage._byteswap
+
+    @functools.wraps(swap_in_place)
+    def byteswap(storage: torch.UntypedStorage, element_size: int) -> None:
+        if storage.device.type != "npu":
+            swap_in_place(storage, element_size)
+            return
+        host = storage.cpu()
+        swap_in_place(host, element_size)
+        storage.copy_(host)
+
+    torch.UntypedStorage._byteswap = byteswap  # type: ignore[method-assign, assignment]

@@ -1,0 +1,65 @@
+"""Device memory: how much is used, and giving the cache back."""
+
+from typing import Any
+
+import torch
+
+from torch_npu.npu._devices import Device, device_index, get_device_properties
+
+__all__ = [
+    "empty_cache",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "reset_accumulated_memory_stats",
+    "reset_peak_memory_stats",
+]
+
+
+def empty_cache() -> None:
+    """Waits for the devices, then gives cached blocks back to the host."""
+    torch.accelerator.empty_cache()
+
+
+def memory_stats(device: Device = None) -> dict[str, Any]:
+    """The allocator's counters, under the keys of ``torch.accelerator.memory_stats``. Empty before the first use."""
+    return torch.accelerator.memory_stats(device_index(device))
+
+
+def memory_allocated(device: Device = None) -> int:
+    """The bytes that tensors hold."""
+    return torch.accelerator.memory_allocated(device_index(device))
+
+
+def max_memory_allocated(device: Device = None) -> int:
+    """The peak of ``memory_allocated``."""
+    return torch.accelerator.max_memory_allocated(device_index(device))
+
+
+def memory_reserved(device: Device = None) -> int:
+    """The bytes that tensors and the driver's caches hold."""
+    return torch.accelerator.memory_reserved(device_index(device))
+
+
+def max_memory_reserved(device: Device = None) -> int:
+    """The peak of ``memory_reserved``."""
+    return torch.accelerator.max_memory_reserved(device_index(device))
+
+
+def reset_peak_memory_stats(device: Device = None) -> None:
+    """Sets the peaks to the current values."""
+    torch.accelerator.reset_peak_memory_stats(device_index(device))
+
+
+def reset_accumulated_memory_stats(device: Device = None) -> None:
+    """Zeroes the totals of what was allocated and freed."""
+    torch.accelerator.reset_accumulated_memory_stats(device_index(device))
+
+
+def mem_get_info(device: Device = None) -> tuple[int, int]:
+    """The free and the total bytes."""
+    total = get_device_properties(device).total_memory
+    return max(total - memory_reserved(device), 0), total

@@ -1,0 +1,68 @@
+"""Streams, which are in-order queues of work, and events, which are points in them."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+
+from torch_npu.npu._devices import Device, device_index
+
+__all__ = ["Event", "Stream", "current_stream", "default_stream", "is_current_stream_capturing", "set_stream", "stream"]
+
+
+class Stream(torch.Stream):
+    """A stream from the device's pool. ``priority`` is accepted and has no effect."""
+
+    def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> Self:
+        if identity:
+            return super().__new__(cls, **identity)
+        return super().__new__(cls, torch.device("npu", device_index(device)), priority=priority)  # type: ignore[call-arg]
+
+
+class Event(torch.Event):
+    """A point in a stream that the host or another stream can wait for. It carries no time stamp."""
+
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Self:
+        if interprocess:
+            raise NotImplementedError("NPU events cannot be shared between processes")
+        return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)  # type: ignore[call-arg]
+
+
+def current_stream(device: Device = None) -> Stream:
+    """The stream to which this thread submits a device's work."""
+    current = torch.accelerator.current_stream(device_index(device))
+    return Stream(stream_id=current.stream_id, device_index=current.device_index, device_type=current.device_type)
+
+
+def default_stream(device: Device = None) -> Stream:
+    """The stream that is current until another is chosen."""
+    current = current_stream(device)
+    return Stream(stream_id=0, device_index=current.device_index, device_type=current.device_type)
+
+
+def set_stream(stream: torch.Stream | None) -> None:
+    """Makes ``stream`` and its device current. ``None`` does nothing."""
+    if stream is not None:
+        torch.accelerator.set_stream(stream)
+
+
+@contextlib.contextmanager
+def stream(stream: torch.Stream | None) -> Iterator[None]:
+    """A context in which ``stream`` and its device are current. ``None`` changes nothing."""
+    if stream is None:
+        yield
+        return
+    # Restoring the previous device's stream last also makes that device current again.
+    previous = current_stream(stream.device), current_stream()
+    set_stream(stream)
+    try:
+        yield
+    finally:
+        for each in previous:
+            set_stream(each)
+
+
+def is_current_stream_capturing() -> bool:
+    """Always false: streams are not captured into graphs. Optimisers ask."""
+    return False
