@@ -52,10 +52,11 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, std::op
 at::Tensor efficient_zeros(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype, std::optional<at::Layout> layout,
                            std::optional<at::Device> device, std::optional<bool> pin_memory) {
   at::detail::check_size_nonnegative(sizes);
-  at::Tensor tensor = empty({0}, dtype, layout, device, pin_memory, std::nullopt);
+  const at::Tensor nothing = empty({0}, dtype, layout, device, pin_memory, std::nullopt);
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(nothing.storage()), backend::kTensorKeys.add(c10::DispatchKey::ZeroTensor), nothing.dtype());
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   tensor.storage().set_nbytes(tensor.nbytes());
-  tensor._set_zero(true);
   return tensor;
 }
 

@@ -120,12 +120,17 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) { library.fallback(fallback_kernel()
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   // Its generic kernel would pass it on to convolution_backward_overrideable, which the CPU cannot run.
   library.impl("convolution_backward", fallback_kernel());
+  // Its generic kernel would meet mixed devices with an internal assertion.
+  library.impl("_linalg_solve_ex", fallback_kernel());
 }
 
 // nn.TransformerEncoder turns a padded batch into a nested tensor when it is not training.
 TORCH_LIBRARY_IMPL(_, NestedTensorPrivateUse1, library) { library.fallback(fallback_kernel()); }
 
 TORCH_LIBRARY_IMPL(aten, NestedTensorPrivateUse1, library) {
+  // Their generic kernels suit only dense tensors.
+  library.impl("linear", fallback_kernel());
+  library.impl("matmul", fallback_kernel());
   // These results stay on the host.
   library.impl("_nested_tensor_size", TORCH_FN(at::native::_nested_tensor_size));
   library.impl("_nested_tensor_strides", TORCH_FN(at::native::_nested_tensor_strides));

@@ -40,7 +40,10 @@ Ledger& ledger() {
   return *instance;
 }
 
-constinit std::atomic<void (*)(const std::string&)> error_thrower{nullptr};
+constinit FallbackReporter reporter{
+    .refuse = [](const std::string& message) { TORCH_CHECK(false, message); },
+    .warn = [](const std::string& message) { TORCH_WARN(message); },
+};
 
 }  // namespace
 
@@ -53,11 +56,9 @@ std::string_view fallback_policy() { return kPolicyNames[static_cast<size_t>(cur
 void admit_fallback(std::string_view op, std::string_view reason) {
   const Policy policy = current_policy();
   if (policy == Policy::kError) {
-    const std::string message = c10::str(op, " would fall back to the CPU (", reason,
-                                         "), but the fallback policy is 'error'. "
-                                         "See torch_npu.fallback_policy() and TORCH_NPU_FALLBACK.");
-    if (const auto thrower = error_thrower.load()) thrower(message);
-    TORCH_CHECK(false, message);
+    reporter.refuse(c10::str(op, " would fall back to the CPU (", reason,
+                             "), but the fallback policy is 'error'. "
+                             "See torch_npu.fallback_policy() and TORCH_NPU_FALLBACK."));
   }
   bool warn = false;
   {
@@ -66,8 +67,9 @@ void admit_fallback(std::string_view op, std::string_view reason) {
     warn = policy == Policy::kWarn && ledger().warned.emplace(op).second;
   }
   if (warn) {
-    TORCH_WARN(op, " falls back to the CPU (", reason,
-               "). torch_npu.stats() counts fallbacks, and torch_npu.fallback_policy() silences or forbids them.");
+    reporter.warn(
+        c10::str(op, " falls back to the CPU (", reason,
+                 "). torch_npu.stats() counts fallbacks, and torch_npu.fallback_policy() silences or forbids them."));
   }
 }
 
@@ -82,6 +84,6 @@ void reset_fallback_counts() {
   ledger().warned.clear();
 }
 
-void set_fallback_error_thrower(void (*thrower)(const std::string& message)) { error_thrower = thrower; }
+void set_fallback_reporter(FallbackReporter replacement) { reporter = replacement; }
 
 }  // namespace npu::aten

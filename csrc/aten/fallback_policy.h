@@ -22,7 +22,12 @@ std::map<std::string, int64_t> fallback_counts();
 // Also lets each op warn again.
 void reset_fallback_counts();
 
-// Lets the bindings raise their own exception type for a forbidden fallback. `thrower` must not return.
-void set_fallback_error_thrower(void (*thrower)(const std::string& message));
+// How fallbacks reach the user. The bindings replace c10's error and warning with Python's own.
+struct FallbackReporter {
+  void (*refuse)(const std::string& message);  // Must throw.
+  void (*warn)(const std::string& message);
+};
+// Call before any op runs.
+void set_fallback_reporter(FallbackReporter replacement);
 
 }  // namespace npu::aten

@@ -23,6 +23,12 @@ struct FallbackError final : torch::PyTorchError {
   static inline PyObject* type = nullptr;
 };
 
+// TORCH_WARN only prints when the op was called through torch.ops, as the ops of a compiled graph are.
+void warn_in_python(const std::string& message) {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), /*stack_level=*/1) != 0) throw py::error_already_set();
+}
+
 void bind_device(py::module_& module) {
   module.def("device_count", [] { return backend::config().device_count; });
   module.def("thread_count", [] { return backend::config().threads; });
@@ -51,7 +57,10 @@ void bind_fallback(py::module_& module) {
                                                   PyExc_RuntimeError, nullptr);
   if (FallbackError::type == nullptr) throw py::error_already_set();
   module.attr("FallbackError") = py::handle(FallbackError::type);
-  aten::set_fallback_error_thrower([](const std::string& message) { throw FallbackError(message); });
+  aten::set_fallback_reporter({
+      .refuse = [](const std::string& message) { throw FallbackError(message); },
+      .warn = warn_in_python,
+  });
 
   module.def("fallback_policy", aten::fallback_policy);
   module.def("exchange_fallback_policy", aten::exchange_fallback_policy);

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Self
+from typing import Self, cast
 
 import torch
 
@@ -17,16 +17,24 @@ class Stream(torch.Stream):
     def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> Self:
         if identity:
             return super().__new__(cls, **identity)
-        return super().__new__(cls, torch.device("npu", device_index(device)), priority=priority)  # type: ignore[call-arg]
+        return super().__new__(cls, torch.device("npu", device_index(device)), priority=priority)
 
 
-class Event(torch.Event):
-    """A point in a stream that the host or another stream can wait for. It carries no time stamp."""
+class _EventType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch.Event) and instance.device.type == "npu"
+
+
+class Event(torch.Event, metaclass=_EventType):
+    """A point in a stream that the host or another stream can wait for. It carries no time stamp.
+
+    The object is a plain ``torch.Event``, because ``torch.Stream.record_event`` refuses subclasses.
+    """
 
     def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Self:
         if interprocess:
             raise NotImplementedError("NPU events cannot be shared between processes")
-        return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)  # type: ignore[call-arg]
+        return cast(Self, torch.Event("npu", enable_timing=enable_timing, blocking=blocking))
 
 
 def current_stream(device: Device = None) -> Stream:
