@@ -1,0 +1,92 @@
+import pytest
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+
+def test_queries_and_cpu_work_do_not_start_the_device(run_script):
+    source = """
+        import os, torch, torch_npu
+        threads = len(os.listdir("/proc/self/task"))
+        torch.manual_seed(0)
+        assert torch.npu.is_available() and torch.npu.memory_allocated() == 0
+        torch.npu.current_stream().synchronize()
+        torch.npu.synchronize()
+        torch_npu.stats()
+        assert len(os.listdir("/proc/self/task")) == threads
+        torch.ones(1, requires_grad=True).sum().backward()
+        print(torch.npu.is_initialized())
+        torch.empty(1, device="npu")
+        print(torch.npu.is_initialized())
+    """
+    assert run_script(source).stdout.split() == ["False", "True"]
+
+
+def test_exit_is_clean_with_work_queued(run_script):
+    source = """
+        import torch
+        x = torch.ones(512, 512, device="npu")
+        for _ in range(20):
+            x = x @ x / 512
+    """
+    assert run_script(source, TORCH_NPU_FALLBACK="allow").stderr == ""
+
+
+def test_exit_waits_for_autograds_thread_to_drop_its_task(run_script):
+    # The finaliser stands for whatever Python objects the device thread releases after backward() has returned.
+    source = """
+        import time, torch
+
+        class SlowToDrop:
+            def __call__(self, gradient):
+                return gradient
+
+            def __del__(self):
+                time.sleep(0.2)
+
+        def loss():
+            x = torch.ones(8, device="npu", requires_grad=True)
+            x.register_hook(SlowToDrop())
+            return x.sum()
+
+        loss().backward()
+    """
+    assert run_script(source, TORCH_NPU_FALLBACK="allow").stderr == ""
+
+
+def test_forked_child_may_free_but_not_use_the_device(run_script):
+    source = """
+        import os, sys, pytest, torch
+        kept, dropped = torch.arange(3).npu(), torch.arange(3).npu()
+        if os.fork() == 0:
+            del dropped
+            torch.manual_seed(1)
+            for use in (kept.cpu, torch.npu.synchronize, lambda: torch.empty(1, device="npu")):
+                with pytest.raises(RuntimeError, match="spawn"):
+                    use()
+            sys.exit(0)
+        assert os.wait()[1] == 0
+        print(dropped.tolist())
+    """
+    assert run_script(source).stdout.strip() == "[0, 1, 2]"
+
+
+def test_child_forked_before_the_first_use_has_its_own_device(run_script):
+    source = """
+        import os, sys, torch
+        assert torch.npu.is_available()
+        if os.fork() == 0:
+            print(torch.arange(3).npu().tolist())
+            sys.exit(0)
+        assert os.wait()[1] == 0
+    """
+    assert run_script(source).stdout.strip() == "[0, 1, 2]"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forked_loader_workers_feed_the_device():
+    torch.npu.init()
+    rows = torch.randn(12, 5)
+    loader = DataLoader(TensorDataset(rows), 4, num_workers=1, multiprocessing_context="fork", pin_memory=True)
+    batches = [batch for (batch,) in loader]
+    assert all(batch.is_pinned() for batch in batches)
+    assert torch.equal(torch.cat([batch.npu() for batch in batches]).cpu(), rows)

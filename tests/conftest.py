@@ -1,0 +1,75 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+
+import torch_npu
+
+# The settings are read at the device's first use, which is later than this. Peer copies need a second device.
+os.environ["TORCH_NPU_DEVICE_COUNT"] = "2"
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    torch.manual_seed(0)
+    torch_npu.reset_stats()
+
+
+@pytest.fixture
+def run_script():
+    """Runs Python source in a new interpreter, with default settings but for the keyword arguments.
+
+    The script must exit cleanly. Returns the finished process.
+    """
+
+    def run(source, **environment):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TORCH_NPU_")}
+        command = [sys.executable, "-c", textwrap.dedent(source)]
+        done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def same_as_cpu():
+    """Checks that a function returns the same from NPU copies of its inputs, and leaves them the same, as on CPU."""
+
+    def check(function, *inputs, **tolerances):
+        on_device = [tensor.to("npu") for tensor in inputs]
+        on_host = [tensor.clone() for tensor in inputs]
+        actual, expected = function(*on_device), function(*on_host)
+        for tensor in actual if isinstance(actual, tuple | list) else [actual]:
+            assert tensor.device.type == "npu"
+        torch.testing.assert_close((actual, on_device), (expected, on_host), check_device=False, **tolerances)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def cpu_only_ops():
+    """Ops that have nothing but a CPU kernel, so that tests of the fallback outlive the growth of native coverage."""
+    library = torch.library.Library("cpu_only", "DEF")
+
+    def define(schema, kernel):
+        library.impl(library.define(schema), kernel, "CPU")
+
+    def add_one_then_read(target, other):
+        target.add_(1)
+        return other.clone()
+
+    define("twice(Tensor x) -> Tensor", lambda x: x * 2)
+    define("add(Tensor x, Tensor y) -> Tensor", lambda x, y: x + y)
+    define("add_one_then_read(Tensor(a!) target, Tensor other) -> Tensor", add_one_then_read)
+    define("tail(Tensor(a) x) -> Tensor(a)", lambda x: x[1:])
+    define("noise(Tensor x, Generator? generator=None) -> Tensor", _noise)
+    library.define("nowhere(Tensor x) -> Tensor")
+    yield torch.ops.cpu_only  # A return would drop the library, and its ops with it.
+
+
+def _noise(x, generator=None):
+    return torch.rand(x.shape, generator=generator)
