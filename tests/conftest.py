@@ -66,10 +66,6 @@ def cpu_only_ops():
     define("add(Tensor x, Tensor y) -> Tensor", lambda x, y: x + y)
     define("add_one_then_read(Tensor(a!) target, Tensor other) -> Tensor", add_one_then_read)
     define("tail(Tensor(a) x) -> Tensor(a)", lambda x: x[1:])
-    define("noise(Tensor x, Generator? generator=None) -> Tensor", _noise)
     library.define("nowhere(Tensor x) -> Tensor")
-    yield torch.ops.cpu_only  # A return would drop the library, and its ops with it.
-
-
-def _noise(x, generator=None):
-    return torch.rand(x.shape, generator=generator)
+    yield torch.ops.cpu_only
+    library._destroy()
