@@ -19,6 +19,7 @@ struct Input {
     kVariable,
     kStatic,     // Expected to stay the same between launches, like a weight. It need not.
     kImmediate,  // One element, passed by value.
+    kFolded,     // A result of fold_constants. These have indices of their own.
   };
   int index = 0;
   Kind kind = Kind::kVariable;
@@ -195,6 +196,7 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<Output> outputs;
   int input_count = 0;  // Unused inputs keep their places.
+  int folded_count = 0;
   int origin = 0;       // Given to new nodes.
 
   const Node& operator[](NodeId id) const { return nodes[id]; }

@@ -1,0 +1,68 @@
+#include <sstream>
+
+#include "compiler/ir/graph.h"
+#include "device_model/isa/disassembler.h"
+
+namespace npu::compiler {
+namespace {
+
+std::ostream& operator<<(std::ostream& out, const isa::Window& window) {
+  return out << "window=" << window.y.size << 'x' << window.x.size << " stride=" << window.y.stride << 'x'
+             << window.x.stride << " padding=" << window.y.padding << 'x' << window.x.padding
+             << " dilation=" << window.y.dilation << 'x' << window.x.dilation;
+}
+
+struct AttributePrinter {
+  std::ostream& out;
+  DType dtype;
+
+  void operator()(const op::Input& input) const {
+    constexpr std::array kKinds{"variable", "static", "immediate", "folded"};
+    out << ' ' << input.index << ' ' << kKinds[static_cast<size_t>(input.kind)];
+  }
+  void operator()(const op::Constant& constant) const { out << ' ' << isa::immediate_to_string(constant.bits, dtype); }
+  void operator()(const op::View& view) const {
+    out << " sources=" << to_string(view.sources) << " steps=" << to_string(view.steps)
+        << " starts=" << to_string(view.starts);
+  }
+  void operator()(const op::Map& map) const { out << ' ' << name_of(map.function); }
+  void operator()(const op::Reduce& reduce) const { out << ' ' << name_of(reduce.function) << to_string(reduce.axes); }
+  void operator()(const op::Scan& scan) const { out << ' ' << name_of(scan.kind) << " axis=" << scan.axis; }
+  void operator()(const op::Softmax& softmax) const { out << " axis=" << softmax.axis; }
+  void operator()(const op::Pad& pad) const {
+    out << " before=" << to_string(pad.before) << " with " << isa::immediate_to_string(pad.bits, dtype);
+  }
+  void operator()(const op::Assemble& assemble) const {
+    for (const Dims& start : assemble.starts) out << ' ' << to_string(start);
+  }
+  void operator()(const op::Pool& pool) const { out << ' ' << name_of(pool.kind) << ' ' << pool.window; }
+  void operator()(const op::Convolution& convolution) const {
+    out << ' ' << convolution.window << (convolution.depthwise ? " depthwise" : "");
+  }
+  void operator()(const op::Attention& attention) const {
+    out << " scale=" << attention.scale << (attention.causal ? " causal" : "");
+  }
+  void operator()(const auto& /*plain*/) const {}
+};
+
+}  // namespace
+
+std::string dump(const Graph& graph, const OriginNames& origins) {
+  std::ostringstream out;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    out << '%' << id << ": " << name_of(node.dtype) << to_string(node.shape) << " = "
+        << std::visit([](const auto& kind) { return kind.kName; }, node.op);
+    std::visit(AttributePrinter{out, node.dtype}, node.op);
+    for (const NodeId input : node.inputs) out << " %" << input;
+    if (node.layout.owner >= 0) {
+      out << " @ %" << node.layout.owner << '+' << node.layout.offset << '/' << to_string(node.layout.strides);
+    }
+    if (node.origin < std::ssize(origins)) out << "  # " << origins[node.origin];
+    out << '\n';
+  }
+  for (const Output& output : graph.outputs) out << "output %" << output.node << ' ' << to_string(output.strides) << '\n';
+  return out.str();
+}
+
+}  // namespace npu::compiler

@@ -1,0 +1,69 @@
+// The second IR: device instructions in order, on buffers that have no addresses yet.
+#pragma once
+
+#include "compiler/ir/graph.h"
+#include "device_model/isa/codec.h"
+#include "device_model/program/executable.h"
+
+namespace npu::compiler {
+
+struct Task {
+  isa::Instruction instruction;
+  std::vector<int> origins;
+};
+
+// Every element of a temporary or an output is written once, before anything reads its buffer.
+struct Schedule {
+  std::vector<Argument> arguments;      // The first buffers: the graph's inputs, outputs and folded constants.
+  std::vector<int64_t> temporary_bytes;  // The others.
+  std::vector<Task> tasks;
+
+  int64_t buffer_count() const { return std::ssize(arguments) + std::ssize(temporary_bytes); }
+  bool is_temporary(int64_t buffer) const { return buffer >= std::ssize(arguments); }
+  int64_t size_bytes(int64_t buffer) const {
+    return is_temporary(buffer) ? temporary_bytes[buffer - arguments.size()] : arguments[buffer].size_bytes;
+  }
+};
+
+// Calls `visit(operand)` for each operand of the task that has this access to memory.
+template <class AnyTask, class Visit>
+void for_each_access(AnyTask& task, isa::Access wanted, Visit&& visit) {
+  isa::for_each_operand(task.instruction, [&](auto& operand, isa::Access access) {
+    if (access == wanted && operand.buffer != isa::kNoBuffer) visit(operand);
+  });
+}
+
+// The vector program of a vector instruction, or the epilogue of a matrix one.
+template <bool IsConst>
+struct ProgramParts {
+  template <class T>
+  using Ref = std::conditional_t<IsConst, const T&, T&>;
+  Ref<isa::VectorProgram> steps;
+  Ref<std::vector<isa::Operand>> inputs;
+  Ref<std::vector<isa::Operand>> outputs;
+};
+
+template <class AnyInstruction>
+auto program_of(AnyInstruction& instruction) {
+  using Parts = ProgramParts<std::is_const_v<AnyInstruction>>;
+  return std::visit(
+      [](auto& kind) -> std::optional<Parts> {
+        if constexpr (requires { kind.epilogue; }) return Parts{kind.epilogue, kind.inputs, kind.outputs};
+        if constexpr (requires { kind.program; }) return Parts{kind.program, kind.inputs, kind.outputs};
+        return std::nullopt;
+      },
+      instruction);
+}
+
+// Whether the two operands give each point the same element offset.
+bool is_same_walk(const isa::Operand& a, const isa::Operand& b);
+
+// The instruction, if it is a vector program that only moves one operand to another.
+const isa::Vector* as_plain_copy(const isa::Instruction& instruction);
+
+// Throws InternalError if an instruction is invalid, leaves its buffers, or reads what is not yet written.
+void verify(const Schedule& schedule);
+std::string describe_origins(const Task& task, const OriginNames& origins);
+std::string dump(const Schedule& schedule, const OriginNames& origins = {});
+
+}  // namespace npu::compiler

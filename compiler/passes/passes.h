@@ -1,0 +1,41 @@
+// The passes, in the order that compile() first runs them. Each leaves its IR valid, and all but those marked as
+// required may be left out.
+#pragma once
+
+#include "compiler/ir/schedule.h"
+
+namespace npu::compiler {
+
+// Folds chains of views and reshapes, identities, zero padding into convolutions and repeated heads into attention.
+void simplify(Graph& graph);
+void share_subexpressions(Graph& graph);
+void remove_dead_code(Graph& graph);
+// Turns matmul, scale, masks, softmax, matmul into one attention, unless something else reads the scores.
+void fuse_attention(Graph& graph);
+// Turns small matmuls of one input by several static weights into one, on the weights side by side.
+void merge_projections(Graph& graph);
+// Required. Spells out softmax and padding.
+void expand_composites(Graph& graph);
+// Packs the right side of a matmul when it is static, or is used by so many rows that packing it once pays.
+void pack_weights(Graph& graph);
+
+// A value that depends only on static inputs and constants. Its graph has one output.
+struct FoldedConstant {
+  Graph graph;
+  std::vector<int> sources;  // For each input of `graph`, its index in the graph that it was cut from.
+};
+// Replaces such values with new inputs, one for each result. The device computes them, so folding changes no bit.
+std::vector<FoldedConstant> fold_constants(Graph& graph);
+
+// Required. Gives each node strides, following the engines' needs through the elementwise ops between them, and adds
+// a copy only where a view cannot give an engine what it needs.
+void assign_layouts(Graph& graph);
+// Required. One instruction for each node that computes, and a copy for each output.
+Schedule select_instructions(const Graph& graph);
+
+// Has a value written straight to where it would be copied.
+void elide_copies(Schedule& schedule);
+// Joins vector programs with each other and with the epilogues of matrix instructions.
+void fuse_programs(Schedule& schedule);
+
+}  // namespace npu::compiler

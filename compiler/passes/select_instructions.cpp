@@ -1,0 +1,182 @@
+#include "compiler/errors.h"
+#include "compiler/ir/strides.h"
+#include "compiler/passes/passes.h"
+
+namespace npu::compiler {
+namespace {
+
+using isa::Operand;
+
+Operand in_order(Operand operand, const Dims& order) {
+  operand.sizes = permuted(operand.sizes, order);
+  operand.strides = permuted(operand.strides, order);
+  return operand;
+}
+
+class Selector {
+ public:
+  explicit Selector(const Graph& graph) : graph_(graph), buffers_(graph.size(), isa::kNoBuffer) {}
+
+  Schedule run() && {
+    schedule_.arguments.resize(graph_.input_count);
+    for (const Output& output : graph_.outputs) {
+      const Node& node = graph_[output.node];
+      const int64_t span_bytes = span_elements(node.shape, output.strides) * size_bytes(node.dtype);
+      schedule_.arguments.push_back({Argument::Kind::kWrite, span_bytes});
+    }
+    schedule_.arguments.resize(schedule_.arguments.size() + graph_.folded_count);
+    for (NodeId id = 0; id < graph_.size(); ++id) select(id);
+    int64_t buffer = graph_.input_count;
+    for (const Output& output : graph_.outputs) {
+      const Node& node = graph_[output.node];
+      origin_ = node.origin;
+      if (node.size_bytes() > 0) add_copy(output.node, {buffer, node.dtype, 0, node.shape, output.strides});
+      ++buffer;
+    }
+    return std::move(schedule_);
+  }
+
+ private:
+  Operand operand(NodeId id) const {
+    const Node& node = graph_[id];
+    return {buffers_[node.layout.owner], node.dtype, node.layout.offset, node.shape, node.layout.strides};
+  }
+
+  void add(isa::Instruction instruction) { schedule_.tasks.push_back({std::move(instruction), {origin_}}); }
+
+  // Stores `function` of the inputs, or the one input itself, walking the axes in `order`.
+  void add_program(std::optional<VectorOp> function, std::span<const NodeId> inputs, const Operand& out,
+                   const Dims& order, int64_t row_rank = 0) {
+    isa::Vector vector{.outputs = {in_order(out, order)}, .row_rank = row_rank};
+    Dims arguments;
+    for (const NodeId input : inputs) {
+      arguments.push_back(std::ssize(vector.program));
+      const Node& owner = graph_[graph_[input].layout.owner];
+      if (const auto* constant = owner.as<op::Constant>()) {
+        vector.program.push_back({VectorOp::kConstant, owner.dtype, {}, constant->bits});
+      } else {
+        const VectorOp source = owner.is<op::Iota>() ? VectorOp::kOffset : VectorOp::kLoad;
+        vector.program.push_back({source, owner.dtype, {}, vector.inputs.size()});
+        vector.inputs.push_back(in_order(operand(input), order));
+      }
+    }
+    if (function) vector.program.push_back({*function, out.dtype, std::move(arguments)});
+    vector.program.push_back({VectorOp::kStore, out.dtype, {std::ssize(vector.program) - 1}});
+    add(std::move(vector));
+  }
+
+  void add_copy(NodeId source, const Operand& out) {
+    add_program(std::nullopt, {&source, 1}, out, memory_order(out.sizes, out.strides));
+  }
+
+  void select(NodeId id) {
+    const Node& node = graph_[id];
+    origin_ = node.origin;
+    if (const auto* input = node.as<op::Input>()) {
+      const bool is_folded = input->kind == op::Input::Kind::kFolded;
+      buffers_[id] = input->index + (is_folded ? graph_.input_count + std::ssize(graph_.outputs) : 0);
+      schedule_.arguments[buffers_[id]] = {
+          input->kind == op::Input::Kind::kImmediate ? Argument::Kind::kImmediate : Argument::Kind::kRead,
+          operand(id).end_bytes()};
+    } else if (!node.is_alias() && !node.inputs.empty()) {
+      buffers_[id] = schedule_.buffer_count();
+      schedule_.temporary_bytes.push_back(node.size_bytes());
+      std::visit([&](const auto& kind) { select(kind, node, operand(id)); }, node.op);
+    }
+  }
+
+  void select(const op::Map& map, const Node& node, const Operand& out) {
+    add_program(map.function, node.inputs, out, memory_order(out.sizes, out.strides));
+  }
+
+  void select(const op::Copy& /*copy*/, const Node& node, const Operand& out) { add_copy(node.inputs[0], out); }
+
+  // The reduced axes go last in their logical order, so that the sum does not depend on the layout.
+  void select(const op::Reduce& reduce, const Node& node, Operand out) {
+    Dims order = memory_order(out.sizes, out.strides);
+    std::erase_if(order, [&](int64_t axis) { return std::ranges::count(reduce.axes, axis) > 0; });
+    order.insert(order.end(), reduce.axes.begin(), reduce.axes.end());
+    out.sizes = graph_[node.inputs[0]].shape;
+    for (const int64_t axis : reduce.axes) out.strides[axis] = 0;
+    add_program(reduce.function, node.inputs, out, order, std::ssize(reduce.axes));
+  }
+
+  void select(const op::Scan& scan, const Node& node, const Operand& out) {
+    Dims order = memory_order(out.sizes, out.strides);
+    std::erase(order, scan.axis);
+    order.push_back(scan.axis);
+    add(isa::Scan{in_order(operand(node.inputs[0]), order), in_order(out, order), scan.kind});
+  }
+
+  void select(const op::Assemble& assemble, const Node& node, const Operand& out) {
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      Operand box = out;
+      box.sizes = graph_[node.inputs[index]].shape;
+      for (int64_t axis = 0; axis < out.rank(); ++axis) box.offset += assemble.starts[index][axis] * out.strides[axis];
+      add_copy(node.inputs[index], box);
+    }
+  }
+
+  void select(const op::Gather& gather, const Node& node, const Operand& out) {
+    isa::Gather instruction{out, operand(node.inputs[0]), {}, gather.wrap_negative};
+    for (const NodeId index : std::span(node.inputs).subspan(1)) instruction.indices.push_back(operand(index));
+    add(std::move(instruction));
+  }
+
+  void select(const op::Pack& /*pack*/, const Node& node, const Operand& out) {
+    add(isa::Pack{operand(node.inputs[0]), out});
+  }
+
+  void select(const op::Pool& pool, const Node& node, const Operand& out) {
+    add(isa::Pool{operand(node.inputs[0]), out, pool.window, pool.kind});
+  }
+
+  static isa::VectorProgram store_product() {
+    return {{VectorOp::kProduct, DType::kF32}, {VectorOp::kStore, DType::kF32, {0}}};
+  }
+
+  void select(const op::Matmul& matmul, const Node& node, const Operand& out) {
+    isa::Matmul instruction{.a = operand(node.inputs[0]), .outputs = {out}, .epilogue = store_product()};
+    (matmul.is_packed ? instruction.packed_b : instruction.b) = operand(node.inputs[1]);
+    add(std::move(instruction));
+  }
+
+  void select(const op::Convolution& convolution, const Node& node, const Operand& out) {
+    add(isa::Convolution{.image = operand(node.inputs[0]),
+                         .weights = operand(node.inputs[1]),
+                         .outputs = {out},
+                         .epilogue = store_product(),
+                         .window = convolution.window,
+                         .out_height = convolution.out_height,
+                         .out_width = convolution.out_width,
+                         .depthwise = convolution.depthwise});
+  }
+
+  void select(const op::Attention& attention, const Node& node, const Operand& out) {
+    add(isa::Attention{.query = operand(node.inputs[0]),
+                       .key = operand(node.inputs[1]),
+                       .value = operand(node.inputs[2]),
+                       .keep = attention.has_keep ? std::optional(operand(node.inputs[3])) : std::nullopt,
+                       .bias = attention.has_bias ? std::optional(operand(node.inputs.back())) : std::nullopt,
+                       .out = out,
+                       .scale = attention.scale,
+                       .hidden_score = attention.hidden_score,
+                       .causal = attention.causal,
+                       .zero_hidden_rows = attention.zero_hidden_rows});
+  }
+
+  void select(const auto& other, const Node& /*node*/, const Operand& /*out*/) {
+    fail<InternalError>("no instruction computes ", other.kName);
+  }
+
+  const Graph& graph_;
+  std::vector<int64_t> buffers_;  // Of each node that owns one.
+  Schedule schedule_;
+  int origin_ = 0;
+};
+
+}  // namespace
+
+Schedule select_instructions(const Graph& graph) { return Selector(graph).run(); }
+
+}  // namespace npu::compiler
