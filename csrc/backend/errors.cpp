@@ -4,7 +4,7 @@
 
 #include "csrc/backend/driver_instance.h"
 #include "csrc/runtime/types.h"
-#include "device_model/machine/fault.h"
+#include "device_model/isa/fault.h"
 
 namespace npu::backend {
 

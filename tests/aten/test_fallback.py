@@ -42,6 +42,10 @@ def test_out_arguments_are_resized_or_written_in_place(same_as_cpu):
     same_as_cpu(compute, torch.randn(50), torch.randn(6, 6))
 
 
+def test_mode_writes_to_out_arguments(same_as_cpu):
+    same_as_cpu(lambda x: torch.mode(x, out=(x.new_empty(0), x.new_empty(0))), torch.tensor([[1, 2, 2], [3, 3, 4]]))
+
+
 def test_expanded_tensor_can_be_filled(same_as_cpu):
     same_as_cpu(lambda x: x[1].expand(3, 4).fill_(2), torch.randn(2, 4))
 
