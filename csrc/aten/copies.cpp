@@ -7,7 +7,7 @@
 #include <torch/library.h>
 
 #include "csrc/aten/fallback_policy.h"
-#include "csrc/aten/lowered_kernel.h"
+#include "csrc/aten/lowered_copy.h"
 #include "csrc/aten/transfers.h"
 #include "csrc/backend/driver_instance.h"
 #include "csrc/backend/errors.h"

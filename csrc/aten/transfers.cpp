@@ -3,7 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/util/strides.h>
 
-#include "csrc/aten/lowered_kernel.h"
+#include "csrc/aten/lowered_copy.h"
 #include "csrc/backend/driver_instance.h"
 #include "csrc/backend/errors.h"
 #include "csrc/backend/streams.h"

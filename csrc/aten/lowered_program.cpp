@@ -1,0 +1,117 @@
+#include "csrc/aten/lowered_program.h"
+
+#include <cstring>
+
+#include "csrc/backend/driver_instance.h"
+#include "csrc/backend/errors.h"
+#include "csrc/backend/streams.h"
+#include "csrc/backend/tensor_memory.h"
+#include "device_model/isa/codec.h"
+#include "device_model/isa/disassembler.h"
+
+namespace npu::aten {
+namespace {
+
+// In the order of DType.
+constexpr std::array kScalarTypes{at::kBool, at::kByte, at::kChar,     at::kShort, at::kInt,
+                                  at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
+static_assert(kScalarTypes.size() == kDTypeBytes.size());
+
+std::atomic<bool> is_profiling = false;
+std::mutex profile_mutex;
+std::vector<ProfileRow> profile_rows;
+
+}  // namespace
+
+DType to_dtype(at::ScalarType type) {
+  const auto* found = std::ranges::find(kScalarTypes, type);
+  NPU_SUPPORTS(found != kScalarTypes.end(), "the NPU does not compute in ", type);
+  return static_cast<DType>(found - kScalarTypes.begin());
+}
+
+at::ScalarType to_scalar_type(DType dtype) { return kScalarTypes[static_cast<size_t>(dtype)]; }
+
+void describe(const at::Tensor& tensor, Words& key) {
+  const at::IntArrayRef sizes = tensor.sizes();
+  const at::IntArrayRef strides = tensor.strides();
+  const uint64_t place = tensor.is_cpu() ? (tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 2 : 1) : 0;
+  key.push_back(sizes.size() << 16 | static_cast<uint64_t>(tensor.scalar_type()) << 8 | place);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    key.push_back(sizes[axis]);
+    key.push_back(strides[axis]);
+  }
+}
+
+uint64_t argument_word(const at::Tensor& tensor) {
+  if (!tensor.is_cpu()) return backend::read_address(tensor);
+  uint64_t word = 0;
+  std::memcpy(&word, tensor.const_data_ptr(), std::min(tensor.itemsize(), sizeof word));
+  return word;
+}
+
+compiler::Value add_input(compiler::Graph& graph, const at::Tensor& tensor, bool is_static) {
+  using Kind = compiler::op::Input::Kind;
+  const Kind on_device = is_static ? Kind::kStatic : Kind::kVariable;
+  return compiler::add_input(graph, to_dtype(tensor.scalar_type()), tensor.sizes().vec(), tensor.strides().vec(),
+                             tensor.is_cpu() ? Kind::kImmediate : on_device);
+}
+
+at::Tensor ResultLayout::allocate(c10::DeviceIndex device) const {
+  return backend::empty_strided(sizes, strides, dtype, device);
+}
+
+void start_profile() { TORCH_CHECK(!is_profiling.exchange(true), "An NPU profile is already being taken"); }
+
+std::vector<ProfileRow> stop_profile() {
+  const std::lock_guard lock(profile_mutex);
+  is_profiling = false;
+  return std::exchange(profile_rows, {});
+}
+
+LoweredProgram::LoweredProgram(compiler::Graph graph, compiler::OriginNames origins, const compiler::Options& options) {
+  for (const compiler::Output& output : graph.outputs) {
+    results_.push_back({graph[output.node].shape, output.strides, to_scalar_type(graph[output.node].dtype)});
+  }
+  if (!options.disabled_passes.contains("fold_constants")) {
+    source_ = Source{graph, origins, {options.disabled_passes}};
+    source_->options.disabled_passes.insert({"fold_constants", "pack_weights", "merge_projections"});
+  }
+  fast_ = load(compiler::compile(std::move(graph), origins, options));
+}
+
+LoweredProgram::Variant LoweredProgram::load(compiler::Compilation compilation) {
+  static std::atomic<uint64_t> count = 0;
+  auto loaded = backend::driver().load(compilation.executable);
+  return {std::move(loaded), std::move(compilation.executable.main), compilation.peak_live_bytes, ++count};
+}
+
+void LoweredProgram::launch(std::span<const uint64_t> arguments, c10::DeviceIndex device) const {
+  backend::translate_errors([&] {
+    if (!is_frugal_) {
+      try {
+        return launch(fast_, arguments, device);
+      } catch (const runtime::OutOfMemory&) {
+        if (!source_ || fast_.program.arguments.size() == arguments.size()) throw;
+        std::call_once(frugal_once_,
+                       [&] { frugal_ = load(compiler::compile(source_->graph, source_->origins, source_->options)); });
+      }
+    }
+    launch(frugal_, arguments, device);
+    is_frugal_ = true;
+  });
+}
+
+void LoweredProgram::launch(const Variant& variant, std::span<const uint64_t> arguments, c10::DeviceIndex device) {
+  if (variant.program.words.empty()) return;
+  const runtime::Stream stream = backend::current_stream(device);
+  if (!is_profiling.load(std::memory_order_relaxed)) return backend::driver().launch(*variant.loaded, arguments, stream);
+  const std::vector<double> seconds = backend::driver().profile(*variant.loaded, arguments, stream);
+  const std::vector<isa::Instruction> instructions = isa::decode(variant.program.words);
+  const std::lock_guard lock(profile_mutex);
+  for (size_t index = 0; is_profiling && index < seconds.size(); ++index) {
+    profile_rows.push_back(
+        {variant.number, index, isa::disassemble(instructions[index]), variant.program.origins[index], seconds[index]});
+  }
+}
+
+}  // namespace npu::aten

@@ -1,0 +1,124 @@
+// What eager ops and compiled graphs share: a compiled graph on the device, and the means to find it again.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "compiler/compile.h"
+#include "compiler/ir/builder.h"
+#include "csrc/runtime/driver.h"
+
+namespace npu::aten {
+
+using Words = c10::SmallVector<uint64_t, 48>;
+
+// Throws compiler::Unsupported if the device has no such type.
+DType to_dtype(at::ScalarType type);
+at::ScalarType to_scalar_type(DType dtype);
+
+inline bool is_host_scalar(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.dim() == 0; }
+// Adds all that a lowering can learn of the tensor to `key`.
+void describe(const at::Tensor& tensor, Words& key);
+// The launch argument for an input: its address, or the element of a host scalar.
+uint64_t argument_word(const at::Tensor& tensor);
+compiler::Value add_input(compiler::Graph& graph, const at::Tensor& tensor, bool is_static);
+
+struct ResultLayout {
+  Dims sizes;
+  Dims strides;
+  at::ScalarType dtype;
+
+  at::Tensor allocate(c10::DeviceIndex device) const;
+};
+
+struct ProfileRow {
+  uint64_t program;
+  size_t index;
+  std::string instruction;
+  std::string source;
+  double seconds;
+};
+
+// While a profile is being taken, each launch waits for the device and adds a row for each of its instructions.
+void start_profile();
+std::vector<ProfileRow> stop_profile();
+
+class LoweredProgram {
+ public:
+  LoweredProgram(compiler::Graph graph, compiler::OriginNames origins, const compiler::Options& options);
+
+  const std::vector<ResultLayout>& results() const { return results_; }
+  int64_t arena_bytes() const { return fast_.program.arena_bytes; }
+  int64_t peak_live_bytes() const { return fast_.peak_live_bytes; }
+
+  // On the device's current stream. `arguments` has the inputs, then the outputs.
+  void launch(std::span<const uint64_t> arguments, c10::DeviceIndex device) const;
+
+ private:
+  struct Variant {
+    std::shared_ptr<const runtime::LoadedExecutable> loaded;
+    Program program;
+    int64_t peak_live_bytes = 0;
+    uint64_t number = 0;
+  };
+  struct Source {
+    compiler::Graph graph;
+    compiler::OriginNames origins;
+    compiler::Options options;
+  };
+
+  static Variant load(compiler::Compilation compilation);
+  static void launch(const Variant& variant, std::span<const uint64_t> arguments, c10::DeviceIndex device);
+
+  std::vector<ResultLayout> results_;
+  Variant fast_;
+  // If the derived constants of fast_ do not fit in memory, the graph is compiled again to need none.
+  std::optional<Source> source_;
+  mutable std::once_flag frugal_once_;
+  mutable Variant frugal_;
+  mutable std::atomic<bool> is_frugal_ = false;
+};
+
+// A thread-safe map that keeps at least the `capacity` most recently used values, and at most twice as many.
+template <class Value>
+class ProgramCache {
+ public:
+  explicit ProgramCache(size_t capacity) : capacity_(capacity) {}
+
+  // `make` runs without the lock, so two threads may both make a value for one key.
+  template <class Make>
+  std::shared_ptr<const Value> find_or_make(const Words& key, const Make& make) {
+    std::shared_ptr<const Value> value;
+    std::unique_lock lock(mutex_);
+    if (const auto found = recent_.find(key); found != recent_.end()) return found->second;
+    if (const auto found = older_.find(key); found != older_.end()) {
+      value = found->second;
+    } else {
+      lock.unlock();
+      value = make();
+      lock.lock();
+    }
+    if (recent_.size() >= capacity_) older_ = std::exchange(recent_, {});
+    recent_.emplace(key, value);
+    return value;
+  }
+
+ private:
+  struct Hash {
+    size_t operator()(const Words& key) const {
+      return std::hash<std::string_view>()({reinterpret_cast<const char*>(key.data()), key.size() * sizeof(uint64_t)});
+    }
+  };
+  using Map = std::unordered_map<Words, std::shared_ptr<const Value>, Hash>;
+
+  const size_t capacity_;
+  std::mutex mutex_;
+  Map recent_;
+  Map older_;
+};
+
+}  // namespace npu::aten

@@ -1,0 +1,58 @@
+// Registers the eager kernel for each entry of the op table, and for the in-place and `out` forms that ATen has of it.
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include "compiler/lower/op_table.h"
+#include "csrc/aten/lowered_kernel.h"
+
+namespace npu::aten {
+namespace {
+
+// Whether the two take the same arguments, `out` tensors aside.
+bool take_the_same(const c10::FunctionSchema& a, const c10::FunctionSchema& b) {
+  const auto inputs = [](const c10::FunctionSchema& schema) {
+    const std::vector<c10::Argument>& all = schema.arguments();
+    return std::span(all.begin(), std::ranges::find_if(all, &c10::Argument::is_out));
+  };
+  return std::ranges::equal(inputs(a), inputs(b), [](const c10::Argument& first, const c10::Argument& second) {
+    return *first.real_type() == *second.real_type();
+  });
+}
+
+bool writes_only_tensors(const c10::FunctionSchema& schema) {
+  return std::ranges::all_of(schema.arguments(), [](const c10::Argument& argument) {
+    return !argument.is_out() || argument.type()->kind() == c10::TypeKind::TensorType;
+  });
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  std::unordered_multimap<std::string, c10::OperatorName> overloads;
+  for (c10::OperatorName& name : dispatcher.getAllOpNames()) overloads.emplace(name.name, std::move(name));
+
+  for (const auto& [key, entry] : compiler::op_table()) {
+    if (entry.kind == compiler::OpKind::kView || entry.kind == compiler::OpKind::kCompiledOnly) continue;
+    const size_t dot = std::min(key.find('.'), key.size());
+    const std::string name = "aten::" + key.substr(0, dot);
+    const auto own = dispatcher.findSchema({name, key.substr(std::min(dot + 1, key.size()))});
+    if (!own) continue;  // This release of PyTorch lacks it.
+    for (const std::string& family : {name, name + '_'}) {
+      for (auto [next, end] = overloads.equal_range(family); next != end; ++next) {
+        const auto form = dispatcher.findSchema(next->second);
+        // Only a form that PyTorch gives a kernel of its own: autograd sees through the others, and TorchScript's
+        // operators on numbers have none.
+        if (!form || form->hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) ||
+            form->hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1) ||
+            !take_the_same(own->schema(), form->schema()) || !writes_only_tensors(form->schema()) ||
+            (*form != *own && !form->schema().is_mutable())) {
+          continue;
+        }
+        library.impl(toString(next->second).c_str(),
+                     torch::CppFunction::makeFromBoxedFunctor(std::make_unique<LoweredKernel>(entry, form->schema())));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace npu::aten
