@@ -9,6 +9,7 @@ BUILD := build/native
 SYSTEM_PACKAGES := libhwy-dev libgtest-dev libbenchmark-dev ninja-build ccache cmake g++
 # Exact, and installed first: an open range would let pip choose a newer release.
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+CONFIGURE := cmake -S . -B $(BUILD) -GNinja -DNPU_BUILD_EXTENSION=ON -DNPU_BUILD_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python
 CPP_FILES = $(shell find compiler csrc device_model tests -name '*.cpp' -o -name '*.h')
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
@@ -49,12 +50,14 @@ clean:
 
 configure: $(VENV)/.installed
 	@grep -qs '^NPU_BUILD_TESTS:BOOL=ON' $(BUILD)/CMakeCache.txt && test -f $(BUILD)/build.ninja || \
-	  cmake -S . -B $(BUILD) -GNinja -DNPU_BUILD_EXTENSION=ON -DNPU_BUILD_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python
+	  $(CONFIGURE)
 
+# pip would compile the extension itself, but would show no progress for several minutes.
 $(VENV)/.installed: pyproject.toml setup.py | system-packages
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet '$(TORCH)' 'setuptools>=77'
-	@echo 'Installing and compiling. The first time, this takes several minutes.'
+	$(CONFIGURE)
+	cmake --build $(BUILD) --target npu_extension
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[demo,test,bench,lint]'
 	touch $@
 
