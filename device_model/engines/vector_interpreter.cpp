@@ -172,10 +172,15 @@ void VectorInterpreter::run(const EngineContext& context, const Block& block, co
   }
   for (const std::vector<int>& pass : passes_) {
     const bool is_last = &pass == &passes_.back();
-    for (int64_t column = 0; column < (is_last && !stores_whole_rows_ ? 1 : block.columns); column += run_columns) {
+    const int64_t end = is_last && !stores_whole_rows_ ? 1 : block.columns;
+    for (int64_t column = 0; column < end; column += run_columns) {
       frame.block.column = column;
       frame.block.columns = std::min(run_columns, block.columns - column);
-      for (const int index : pass) execute(index, frame, is_last);
+      for (const int index : pass) {
+        // A row's single value may replace an input that every run reads, so it is stored by the last of them.
+        const bool is_for_row = steps_[index].op == VectorOp::kStore && !steps_[index].varies_by_column;
+        if (!is_for_row || column + run_columns >= end) execute(index, frame, is_last);
+      }
     }
   }
 }
