@@ -71,8 +71,13 @@ VectorInterpreter::VectorInterpreter(const isa::VectorProgram& program, std::spa
     if (step.op == VectorOp::kStore) {
       const Memory& memory = memories_[planned.memory];
       Step& previous = steps_.back();
+      // A value that lives in its output would be lost to another store there.
+      const auto shares_output = [&](const isa::Step& other) {
+        return other.op == VectorOp::kStore && other.immediate == step.immediate && &other != &step;
+      };
       previous.writes_through = planned.arguments[0] + 1 == steps_.size() && previous.routine != nullptr &&
                                 previous.varies_by_column && memory.column_strides == Dims{1} &&
+                                std::ranges::none_of(program, shares_output) &&
                                 (previous.varies_by_row || memory.operand.sizes.back() == 1);
       stores_whole_rows_ |= !memory.column_sizes.empty();
     }
