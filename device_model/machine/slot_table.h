@@ -3,9 +3,9 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
-#include <vector>
 
 namespace npu {
 
@@ -26,9 +26,9 @@ class SlotTable {
   // Nothing if the table is full. Slot 0 is never used.
   std::optional<uint32_t> add(Entry entry) {
     uint32_t slot = 0;
-    if (!vacant_.empty()) {
-      slot = vacant_.back();
-      vacant_.pop_back();
+    if (vacant_.size() > kRestingSlots) {
+      slot = vacant_.front();
+      vacant_.pop_front();
     } else if (used_ + 1 < kCapacity) {
       slot = ++used_;
     } else {
@@ -54,10 +54,12 @@ class SlotTable {
 
  private:
   static constexpr uint32_t kPageSlots = 4096;
+  // A number rests before it is reused, so that using it after its removal finds nothing and not its successor.
+  static constexpr size_t kRestingSlots = 1024;
   using Page = std::array<std::optional<Entry>, kPageSlots>;
 
   std::array<std::atomic<Page*>, kCapacity / kPageSlots> pages_{};
-  std::vector<uint32_t> vacant_;
+  std::deque<uint32_t> vacant_;
   uint32_t used_ = 0;
 };
 
