@@ -68,7 +68,7 @@ Address CachingAllocator::try_allocate(int64_t size_bytes, Stream stream, Owner 
   }
   block->in_use = true;
   block->generation = ++last_generation_;
-  block->last_write = {};
+  block->last_writes.clear();
   if (owner == Owner::kUser) {
     block->counted_bytes = round_up(size_bytes, kGranuleBytes);
     add(stats_[stream.device].allocated_bytes, block->counted_bytes);
@@ -132,7 +132,8 @@ void CachingAllocator::release_cached(int device) {
 void CachingAllocator::note_write(Address address, Event event) {
   if (Block* block = find(address)) {
     block->generation = ++last_generation_;
-    block->last_write = event;
+    std::erase_if(block->last_writes, [&](const Event& earlier) { return earlier.stream == event.stream; });
+    block->last_writes.push_back(event);
   }
 }
 

@@ -18,7 +18,7 @@ struct Block {
   // Changes with every allocation and every submitted write, and never repeats.
   uint64_t generation = 0;
   uint64_t generation_last_asked = 0;
-  Event last_write;
+  std::vector<Event> last_writes;  // One for each stream that has written it.
 };
 
 // Keeps freed blocks for their stream to reuse, in eight size classes to each doubling. Each block is a region of its

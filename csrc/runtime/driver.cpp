@@ -94,7 +94,9 @@ struct Driver::State {
     std::vector<Event> writes;
     for (const int source : constant.sources) {
       words.push_back(arguments[source]);
-      if (const Block* block = allocator.find(arguments[source])) writes.push_back(block->last_write);
+      if (const Block* block = allocator.find(arguments[source])) {
+        writes.insert(writes.end(), block->last_writes.begin(), block->last_writes.end());
+      }
     }
     const int64_t size_bytes = constant.program->arguments.back().size_bytes;
     derived.make_room(stream.device, size_bytes);
