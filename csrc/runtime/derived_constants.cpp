@@ -64,6 +64,10 @@ void DerivedConstants::forget_source(Address address) {
   }
 }
 
+void DerivedConstants::forget_all() {
+  while (!entries_.empty()) erase(entries_.begin());
+}
+
 void DerivedConstants::make_room(int device, int64_t size_bytes) {
   auto next = entries_.begin();
   while (next != entries_.end() && next->last_launch != launch_ && held_bytes_[device] + size_bytes > budget_bytes_) {

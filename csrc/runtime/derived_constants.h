@@ -37,6 +37,7 @@ class DerivedConstants {
   // Takes ownership of `address`, which holds the result once `ready` is reached.
   const Entry& add(const Key& key, std::shared_ptr<const ResidentProgram> program, Address address, Event ready);
   void forget_source(Address address);
+  void forget_all();
   // Evicts until `size_bytes` more fit the budget, as far as it can.
   void make_room(int device, int64_t size_bytes);
 

@@ -117,6 +117,9 @@ struct Driver::State {
       throw OutOfMemory("NPU out of memory. The derived constants need " + in_mebibytes(executable.constant_bytes) +
                         ", which is more than half of TORCH_NPU_MEMORY_LIMIT.");
     }
+    // A derivation that faulted left its buffer unfilled. Faults are too rare to be worth telling which one did.
+    const uint64_t faults = machine.fault_count();
+    if (std::exchange(faults_seen, faults) != faults) derived.forget_all();
     all_arguments.assign(arguments.begin(), arguments.end());
     std::vector<Event> after;
     for (const LoadedExecutable::Constant& constant : executable.constants) {
@@ -176,6 +179,7 @@ struct Driver::State {
   CachingAllocator allocator;
   Loader loader;
   DerivedConstants derived;
+  uint64_t faults_seen = 0;
   // Reused, so that a launch allocates nothing.
   std::vector<uint64_t> payload;
   std::vector<uint64_t> all_arguments;

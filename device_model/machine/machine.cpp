@@ -103,8 +103,10 @@ void Machine::run_next(Queue& queue) {
     for (uint64_t& word : incoming_) word = ring.word(position++);
     if (!stopping_) execute(header.kind, incoming_);
   } catch (const Fault& fault) {
+    ++fault_count_;
     ring.report(fault, end);
   } catch (const std::exception& error) {
+    ++fault_count_;
     ring.report(Fault(FaultKind::kEngineFault, std::string("engine fault: ") + error.what()), end);
   }
   queue.is_running = false;

@@ -12,7 +12,7 @@ namespace npu {
 
 // The device: memory, queues, loaded programs, and the threads that run commands. Commands of one queue run in order;
 // queues take turns. A command that is malformed or strays leaves a Fault on its queue, and the next one runs.
-// Host threads must take turns in all methods but find_queue().
+// Host threads must take turns in all methods but find_queue() and fault_count().
 class Machine {
  public:
   struct Options {
@@ -42,6 +42,9 @@ class Machine {
                   std::span<const Dependency> dependencies = {});
   uint64_t submit_words(int queue, std::span<const uint64_t> words);
 
+  // Of all queues, whether taken or not. A fault is counted before its command completes.
+  uint64_t fault_count() const { return fault_count_.load(); }
+
  private:
   struct Queue {
     std::atomic<CommandRing*> ring = nullptr;
@@ -61,6 +64,7 @@ class Machine {
   std::vector<std::unique_ptr<CommandRing>> rings_;
   std::atomic<int> queues_in_use_ = 0;  // One more than the greatest index.
   std::atomic<bool> stopping_ = false;
+  std::atomic<uint64_t> fault_count_ = 0;
   alignas(64) std::vector<uint64_t> outgoing_;
   alignas(64) std::vector<uint64_t> incoming_;
   Signal doorbell_;
