@@ -1,0 +1,64 @@
+#include "compiler/lower/axes.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace npu::compiler {
+
+Dims wrap_axes(const Dims& axes, int64_t rank) {
+  Dims wrapped;
+  for (const int64_t given : axes) {
+    const int64_t axis = wrap_axis(given, rank);
+    NPU_CHECK(std::ranges::count(wrapped, axis) == 0, "dim ", axis, " appears multiple times in the list of dims");
+    wrapped.push_back(axis);
+  }
+  return rank == 0 ? Dims{} : wrapped;
+}
+
+Dims axis_range(int64_t first, int64_t end) {
+  Dims axes(end - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Value with_trailing_axes(Value vector, int64_t count) {
+  Dims shape = vector.shape();
+  shape.insert(shape.end(), count, 1);
+  return reshape(vector, shape);
+}
+
+Value positions(Value model, int64_t axis) {
+  return with_trailing_axes(iota(model.graph(), model.size(axis)), model.rank() - 1 - axis);
+}
+
+Value take_along(Value source, int64_t axis, Value index) {
+  const int64_t later_axes = source.rank() - 1 - axis;
+  Dims order = axis_range(0, source.rank());
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  Value rows = permute(source, order);
+  for (int64_t added = 0; added < index.rank(); ++added) rows = unsqueeze(rows, axis);
+  return gather(rows, {with_trailing_axes(index, later_axes)}, false);
+}
+
+SliceRange slice_range(const Call& call, size_t index, int64_t size) {
+  const auto bound = [&](size_t at, int64_t otherwise) {
+    const int64_t given = call.has(at) ? call.integer(at) : otherwise;
+    return std::clamp<int64_t>(given < 0 ? given + size : given, 0, size);
+  };
+  const int64_t start = bound(index, 0);
+  const int64_t end = bound(index + 1, size);
+  const int64_t step = call.integer(index + 2);
+  NPU_CHECK(step > 0, "slice step must be positive, but got ", step);
+  const int64_t count = end > start ? (end - start - 1) / step + 1 : 0;
+  return {start, count, count > 1 ? step : 1};
+}
+
+int64_t wrap_index(int64_t index, Value source, int64_t axis) {
+  NPU_REQUIRE(OutOfRange, source.rank() > 0, "cannot index a 0-dim tensor");
+  const int64_t size = source.size(axis);
+  NPU_REQUIRE(OutOfRange, index >= -size && index < size, "index ", index, " out of range for tensor of size ",
+              to_string(source.shape()), " at dimension ", axis);
+  return index < 0 ? index + size : index;
+}
+
+}  // namespace npu::compiler

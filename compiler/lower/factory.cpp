@@ -1,0 +1,125 @@
+// Making tensors: fills, ranges and copies.
+#include "compiler/lower/families.h"
+#include "compiler/lower/formulas.h"
+
+namespace npu::compiler {
+namespace {
+
+Value filled(const Call& call, size_t value_index, DType dtype, Dims shape) {
+  // The CPU lets a single element round to infinity in a half type.
+  const bool may_overflow = is_half(dtype) && element_count(shape) == 1;
+  return broadcast(may_overflow ? convert(call.tensor(value_index), dtype) : checked_scalar(call, value_index, dtype),
+                   std::move(shape));
+}
+
+Value fill(const Call& call) {
+  const auto [value, is_number] = call.operand(1);
+  const Value self = call.tensor(0);
+  NPU_CHECK(value.rank() == 0, "fill_ only supports 0-dimension value tensor but got tensor with ", value.rank(),
+            " dimensions.");
+  return is_number ? filled(call, 1, self.dtype(), self.shape())
+                   : broadcast(convert(value, self.dtype()), self.shape());
+}
+
+int64_t range_length(Value start, Value end, Value step, DType dtype) {
+  const double first = *constant_value(start);
+  const double limit = *constant_value(end);
+  const double stride = *constant_value(step);
+  NPU_CHECK(stride > 0 || stride < 0, "step must be nonzero");
+  NPU_CHECK(std::isfinite(first) && std::isfinite(limit), "unsupported range: ", first, " -> ", limit);
+  NPU_CHECK(stride > 0 ? limit >= first : limit <= first, "upper bound and lower bound inconsistent with step sign");
+  double length = std::ceil((limit - first) / stride);
+  NPU_CHECK(length <= static_cast<double>(isa::kMaxElements), "invalid size, possible overflow?");
+  if (dtype == DType::kI64) {
+    NPU_SUPPORTS(!is_float(start.dtype()) && !is_float(end.dtype()) && !is_float(step.dtype()),
+                 "an integer range has float bounds");
+    // Doubles cannot tell large integers apart.
+    const auto exact = [](Value value) -> __int128 {
+      return from_immediate<int64_t>(value.node().as<op::Constant>()->bits, value.dtype());
+    };
+    length = static_cast<double>((exact(end) - exact(start) + exact(step) - (stride > 0 ? 1 : -1)) / exact(step));
+  }
+  return static_cast<int64_t>(length);
+}
+
+Value arange(const Call& call, Value start, Value end, Value step, std::optional<DType> requested) {
+  NPU_SUPPORTS(constant_value(start) && constant_value(end) && constant_value(step),
+               "a range's bounds are not known until launch");
+  const bool has_float = is_float(start.dtype()) || is_float(end.dtype()) || is_float(step.dtype());
+  const DType dtype = require_not_bool(requested.value_or(has_float ? call.default_float : DType::kI64));
+  const DType wide = is_float(dtype) ? DType::kF64 : DType::kI64;
+  const Value steps =
+      scaled(convert(iota(call.graph, range_length(start, end, step, dtype)), wide), convert(step, wide));
+  return convert(constant_value(start) == 0.0 ? steps : steps + convert(start, wide), dtype);
+}
+
+void add_ranges(OpTable& table) {
+  const auto number = [](const Call& call, int64_t value) { return constant(call.graph, value, DType::kI64); };
+  const auto dtype = [](const Call& call, size_t index) {
+    return call.has(index) ? std::optional(call.dtype_or(index, DType::kI64)) : std::nullopt;
+  };
+  define(table, {"arange"}, OpKind::kCompiledOnly, [=](const Call& call) {
+    return arange(call, number(call, 0), call.tensor(0), number(call, 1), dtype(call, 1));
+  });
+  define(table, {"arange.start"}, OpKind::kCompiledOnly, [=](const Call& call) {
+    return arange(call, call.tensor(0), call.tensor(1), number(call, 1), dtype(call, 2));
+  });
+  define(table, {"arange.start_step"}, OpKind::kCompiledOnly, [=](const Call& call) {
+    return arange(call, call.tensor(0), call.tensor(1), call.tensor(2), dtype(call, 3));
+  });
+  define(table, {"arange.start_out"}, OpKind::kContiguous,
+         [](const Call& call) { return arange(call, call.tensor(0), call.tensor(1), call.tensor(2), call.out_dtype); });
+}
+
+}  // namespace
+
+void add_factory_ops(OpTable& table) {
+  const auto compiled = [&](std::initializer_list<std::string> names, auto lower) {
+    define(table, names, OpKind::kCompiledOnly, lower);
+  };
+  define(table, {"fill.Scalar", "fill.Tensor"}, OpKind::kPointwise, fill);
+  define(table, {"zero"}, OpKind::kPointwise,
+         [](const Call& call) { return constant(call.graph, 0, call.tensor(0).dtype(), call.tensor(0).shape()); });
+
+  const auto uniform = [&](const std::string& name, const std::string& overload, int value) {
+    compiled({name + overload}, [=](const Call& call) {
+      return constant(call.graph, value, call.dtype_or(1, call.default_float), call.integers(0));
+    });
+    compiled({name + "_like"}, [=](const Call& call) {
+      return constant(call.graph, value, call.dtype_or(1, call.tensor(0).dtype()), call.tensor(0).shape());
+    });
+    compiled({"new_" + name}, [=](const Call& call) {
+      return constant(call.graph, value, call.dtype_or(2, call.tensor(0).dtype()), call.integers(1));
+    });
+  };
+  uniform("zeros", "", 0);
+  uniform("ones", "", 1);
+  uniform("empty", ".memory_format", 0);
+  compiled({"empty_strided", "empty_permuted"}, [](const Call& call) {
+    return constant(call.graph, 0, call.dtype_or(2, call.default_float), call.integers(0));
+  });
+  compiled({"new_empty_strided"}, [](const Call& call) {
+    return constant(call.graph, 0, call.dtype_or(3, call.tensor(0).dtype()), call.integers(1));
+  });
+  compiled({"full"}, [](const Call& call) {
+    return filled(call, 1, call.dtype_or(2, result_type(call, {1})), call.integers(0));
+  });
+  compiled({"full_like"}, [](const Call& call) {
+    return filled(call, 1, call.dtype_or(2, call.tensor(0).dtype()), call.tensor(0).shape());
+  });
+  compiled({"new_full"}, [](const Call& call) {
+    return filled(call, 2, call.dtype_or(3, call.tensor(0).dtype()), call.integers(1));
+  });
+  compiled({"scalar_tensor"},
+           [](const Call& call) { return filled(call, 0, call.dtype_or(1, call.default_float), {}); });
+  add_ranges(table);
+
+  compiled({"clone", "lift_fresh_copy"}, [](const Call& call) { return call.tensor(0); });
+  compiled({"_to_copy"},
+           [](const Call& call) { return convert(call.tensor(0), call.dtype_or(1, call.tensor(0).dtype())); });
+  compiled({"copy"}, [](const Call& call) {
+    return broadcast(convert(call.tensor(1), call.tensor(0).dtype()), call.tensor(0).shape());
+  });
+}
+
+}  // namespace npu::compiler

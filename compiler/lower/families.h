@@ -1,0 +1,28 @@
+// The families of ops that make up the table. Each is in the file of its name.
+#pragma once
+
+#include "compiler/lower/op_table.h"
+
+namespace npu::compiler {
+
+void add_activation_ops(OpTable& table);
+void add_arithmetic_ops(OpTable& table);
+void add_attention_ops(OpTable& table);
+void add_comparison_ops(OpTable& table);
+void add_convolution_ops(OpTable& table);
+void add_factory_ops(OpTable& table);
+void add_indexing_ops(OpTable& table);
+void add_matrix_ops(OpTable& table);
+void add_movement_ops(OpTable& table);
+void add_normalization_ops(OpTable& table);
+void add_pooling_ops(OpTable& table);
+void add_reduction_ops(OpTable& table);
+void add_resampling_ops(OpTable& table);
+void add_unary_ops(OpTable& table);
+void add_view_ops(OpTable& table);
+
+// Enters one lowering under each of `names`, none of which may be taken.
+void define(OpTable& table, std::initializer_list<std::string> names, OpKind kind,
+            const std::function<Results(const Call&)>& lower, int weight_argument = -1);
+
+}  // namespace npu::compiler

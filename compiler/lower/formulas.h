@@ -1,0 +1,39 @@
+// Short names for the elementwise steps that lowerings are written in. Values are of a compute type unless noted.
+#pragma once
+
+#include "compiler/lower/promotion.h"
+
+namespace npu::compiler {
+
+#define NPU_BINARY_FORMULA(name, function)                                        \
+  inline Value name(Value a, Value b) { return map(VectorOp::function, {a, b}); } \
+  inline Value name(Value a, double b) { return name(a, constant_like(a, b)); }   \
+  inline Value name(double a, Value b) { return name(constant_like(b, a), b); }
+NPU_BINARY_FORMULA(equal, kEq)
+NPU_BINARY_FORMULA(unequal, kNe)
+NPU_BINARY_FORMULA(less, kLt)
+NPU_BINARY_FORMULA(at_most, kLe)
+NPU_BINARY_FORMULA(maximum, kMax)
+NPU_BINARY_FORMULA(minimum, kMin)
+#undef NPU_BINARY_FORMULA
+
+inline Value both(Value a, Value b) { return map(VectorOp::kAnd, {a, b}); }
+inline Value either(Value a, Value b) { return map(VectorOp::kOr, {a, b}); }
+inline Value is_nan(Value x) { return unequal(x, x); }
+inline Value magnitude(Value x) { return map(VectorOp::kAbs, {x}); }
+inline Value square(Value x) { return x * x; }
+inline Value square_root(Value x) { return map(VectorOp::kSqrt, {x}); }
+inline Value exponential(Value x) { return map(VectorOp::kExp, {x}); }
+inline Value logarithm(Value x) { return map(VectorOp::kLog, {x}); }
+// In the order that the matrix engine can run in its registers.
+inline Value clamped(Value x, double low, double high) { return minimum(maximum(x, low), high); }
+// Leaves out a multiplication by a constant 1.
+inline Value scaled(Value x, Value factor) { return constant_value(factor) == 1.0 ? x : x * factor; }
+
+// `select` between two values of any one type.
+inline Value choose(Value condition, Value a, Value b) {
+  if (a.dtype() == DType::kBool) return select(condition, a, b);
+  return convert(select(condition, widen(a), widen(b)), a.dtype());
+}
+
+}  // namespace npu::compiler
