@@ -12,9 +12,10 @@ _installation.check()
 from torch_npu import _registration, npu  # noqa: E402
 from torch_npu._C import FallbackError  # noqa: E402
 from torch_npu._fallback import fallback_policy  # noqa: E402
+from torch_npu._profile import profile  # noqa: E402
 from torch_npu._stats import reset_stats, stats  # noqa: E402
 from torch_npu.compat.ascend import npu_fusion_attention  # noqa: E402, F401
 
-__all__ = ["FallbackError", "fallback_policy", "npu", "reset_stats", "stats"]
+__all__ = ["FallbackError", "fallback_policy", "npu", "profile", "reset_stats", "stats"]
 
 _registration.register_device()

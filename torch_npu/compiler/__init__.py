@@ -1,0 +1,1 @@
+"""The ``torch.compile`` backend. Private: it is reached by the name ``"npu"``."""

@@ -1,0 +1,75 @@
+"""Feeds FX nodes to the op table."""
+
+import functools
+import operator
+import re
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from torch_npu._C import compiler as native
+from torch_npu.compat.private_compile import AtenOp, schema_of
+
+_IS_VIEW = native.op_is_view()
+_FRAME = re.compile(r'File "([^"]*)", line (\d+)')
+_TORCH_FOLDER = torch.__path__[0] + "/"
+
+
+@functools.cache
+def _table_name(target: object) -> str | None:
+    if not isinstance(target, AtenOp) or target.namespace != "aten":
+        return None
+    name = target.name().removeprefix("aten::")
+    return name if name in _IS_VIEW and not schema_of(target).is_mutable else None
+
+
+def has_lowering(node: Node) -> bool:
+    return _table_name(node.target) is not None
+
+
+def is_view(node: Node) -> bool:
+    return _IS_VIEW.get(_table_name(node.target) or "", False)
+
+
+@functools.cache
+def _signature(op: AtenOp) -> tuple[list[tuple[str, object]], list[str]]:
+    """Each argument's name and default, and the type of each return."""
+    schema = schema_of(op)
+    return [(a.name, a.default_value) for a in schema.arguments], [str(r.type) for r in schema.returns]
+
+
+@functools.lru_cache(maxsize=4096)
+def _source_line(stack_trace: str) -> str:
+    """The innermost frame that is not PyTorch's own."""
+    frames = _FRAME.findall(stack_trace)
+    outside = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+    return " at {}:{}".format(*outside[-1]) if outside else ""
+
+
+def origin_of(node: Node) -> str:
+    return node.name + _source_line(node.meta.get("stack_trace") or "")
+
+
+def _attribute(argument: object, values: dict[Node, Any]) -> object:
+    if isinstance(argument, Node):
+        return values[argument]
+    if isinstance(argument, list | tuple):
+        return [_attribute(element, values) for element in argument]
+    return None if isinstance(argument, torch.device | torch.layout | torch.memory_format) else argument
+
+
+def lower(importer: native.Importer, node: Node, values: dict[Node, Any]) -> Any:
+    """What ``node`` computes from ``values``, with importer values for tensors. Raises ``native.Refusal``."""
+    if not isinstance(node.target, AtenOp):
+        assert callable(node.target)
+        return node.target(*(_attribute(argument, values) for argument in node.args))
+    if node.target is torch.ops.aten.sym_size.int:
+        return operator.getitem(values[node.all_input_nodes[0]].shape, node.args[1])
+    arguments, returns = _signature(node.target)
+    given = [*node.args, *(node.kwargs.get(name, default) for name, default in arguments[len(node.args) :])]
+    results = importer.call(_table_name(node.target) or "", [_attribute(argument, values) for argument in given])
+    if len(returns) == 1:
+        return results[0] if returns[0] == "Tensor" else results
+    tensors = iter(results)
+    return [next(tensors) if kind == "Tensor" else 0 for kind in returns]

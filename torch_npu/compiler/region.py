@@ -1,0 +1,89 @@
+"""A run of nodes that is one command buffer on the device."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Node, map_arg
+
+from torch_npu._C import compiler as native
+from torch_npu._stats import count_compile
+from torch_npu.compat.private_compile import traced_value
+from torch_npu.compiler import lowering
+from torch_npu.compiler.options import Options
+
+_log = logging.getLogger("torch_npu.compiler")
+
+
+def _strides_like(traced: torch.Tensor, shape: list[int]) -> list[int]:
+    """Strides with no gaps, in the order that tracing gave the tensor: later views count on it."""
+    traced_strides = [traced_value(stride) or 0 for stride in traced.stride()]
+    # Of two axes with one stride, the one of size 1 is the inner.
+    order = sorted(range(len(shape)), key=lambda axis: (traced_strides[axis], shape[axis] != 1, -axis))
+    strides, stride = [0] * len(shape), 1
+    for axis in order:
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return strides
+
+
+@dataclass(eq=False)
+class Region:
+    """Compiles its nodes for each new set of input shapes and numbers, when it first meets them."""
+
+    device: torch.device
+    options: Options
+    nodes: list[Node]  # In order, with the free nodes that they need.
+    inputs: list[Node]
+    outputs: list[Node]
+    static_inputs: set[Node]
+    default_dtype: torch.dtype = field(default_factory=torch.get_default_dtype)
+
+    def __post_init__(self) -> None:
+        self.__name__ = "npu_region"  # What FX calls it.
+        self._programs = native.Specialisations(self.device.index)
+
+    def __call__(self, *inputs: object) -> Sequence[torch.Tensor]:
+        results = self._programs.run(inputs, self._compile)
+        return self._run_eagerly(inputs) if results is None else results
+
+    def _compile(self, inputs: Sequence[object]) -> native.Program | None:
+        importer = native.Importer(self.default_dtype)
+        values: dict[Node, Any] = {}
+        try:
+            for node, given in zip(self.inputs, inputs, strict=True):
+                importer.set_origin(lowering.origin_of(node))
+                is_tensor = isinstance(given, torch.Tensor)
+                values[node] = importer.input(given, node in self.static_inputs) if is_tensor else given  # type: ignore[arg-type]
+            for node in self.nodes:
+                importer.set_origin(lowering.origin_of(node))
+                values[node] = lowering.lower(importer, node, values)
+        except native.Refusal as refusal:
+            # The lowerings took the traced sizes but not these. The eager kernels raise or fall back, as they should.
+            _log.debug("A region runs op by op for these sizes: %s", refusal)
+            return None
+        for node in self.outputs:
+            values[node].mark_output(_strides_like(node.meta["val"], values[node].shape))
+        start = time.perf_counter()
+        program = importer.compile(set(self.options.disabled_passes), self.options.new_dump())
+        _log.debug(
+            "Compiled %(nodes)d nodes in %(seconds).3f s. Arena: %(arena_bytes)d bytes; live at most: %(live_bytes)d.",
+            {
+                "nodes": len(self.nodes),
+                "seconds": time.perf_counter() - start,
+                "arena_bytes": program.arena_bytes,
+                "live_bytes": program.peak_live_bytes,
+            },
+        )
+        count_compile()
+        return program
+
+    def _run_eagerly(self, inputs: Sequence[object]) -> list[torch.Tensor]:
+        values: dict[Node, Any] = dict(zip(self.inputs, inputs, strict=True))
+        for node in self.nodes:
+            assert callable(node.target)
+            values[node] = node.target(*map_arg(node.args, values.__getitem__), **map_arg(node.kwargs, values.__getitem__))
+        return [values[node] for node in self.outputs]
