@@ -140,6 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sources", type=Path, help="the folder for the C++ files")
     parser.add_argument("--page", type=Path, help="the reference page")
+    parser.add_argument("--check-page", type=Path, help="fail if this reference page is out of date")
     args = parser.parse_args()
     table = tomllib.loads((HERE / "isa.toml").read_text())
     if args.sources:
@@ -149,6 +150,8 @@ def main() -> None:
         (args.sources / "validators.gen.cpp").write_text(validators_source(table))
     if args.page:
         args.page.write_text(page(table))
+    if args.check_page and args.check_page.read_text() != page(table):
+        raise SystemExit(f"{args.check_page} is out of date: run the command at its top")
 
 
 if __name__ == "__main__":

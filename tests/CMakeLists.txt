@@ -1,0 +1,25 @@
+# The native suites. None of them needs libtorch.
+function(add_suite folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_tests ${sources})
+  target_link_libraries(${folder}_tests PRIVATE ${ARGN} GTest::gtest_main)
+  # References are compared to the bit, so the host compiler must not fuse their multiplies with adds.
+  target_compile_options(${folder}_tests PRIVATE -O1 -ffp-contract=off)
+  add_test(NAME ${folder} COMMAND ${folder}_tests)
+  set_tests_properties(${folder} PROPERTIES TIMEOUT 600)
+endfunction()
+
+add_suite(device_model npu_device)
+add_suite(runtime npu_runtime)
+add_suite(compiler npu_compiler npu_runtime)
+
+add_test(NAME isa_page_is_current
+         COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/device_model/isa/generate.py
+                 --check-page ${PROJECT_SOURCE_DIR}/docs/isa.md)
+
+file(GLOB benchmark_sources CONFIGURE_DEPENDS benchmarks/*.cpp)
+add_executable(engine_benchmarks ${benchmark_sources})
+target_link_libraries(engine_benchmarks PRIVATE npu_runtime benchmark::benchmark_main)

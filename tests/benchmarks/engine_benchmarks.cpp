@@ -1,0 +1,190 @@
+// The engines, through the driver, as fractions of what the host can do on as many threads. A host's speed drifts, so
+// each iteration measures the reference and then the subject, and the fraction is the median of those pairs.
+#include <benchmark/benchmark.h>
+
+#include <chrono>
+#include <functional>
+#include <random>
+
+#include "csrc/runtime/driver.h"
+#include "device_model/engines/simd/kernels.h"
+#include "device_model/engines/thread_pool.h"
+#include "device_model/isa/codec.h"
+#include "device_model/program/executable.h"
+#include "tests/benchmarks/fma_peak.h"
+
+namespace npu::benchmarks {
+namespace {
+
+using enum VectorOp;
+constexpr DType kF32 = DType::kF32;
+constexpr runtime::Stream kStream;
+
+// One instruction on a device of its own.
+class Subject {
+ public:
+  int threads() const { return driver_.config().threads; }
+
+  // A new contiguous buffer of random numbers.
+  isa::Operand operand(const Dims& sizes) {
+    const int64_t size_bytes = element_count(sizes) * 4;
+    const runtime::Address address = driver_.allocate(size_bytes, kStream);
+    std::vector<float> values(1 << 18);
+    for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random_);
+    const auto bytes = std::as_bytes(std::span(values));
+    for (int64_t done = 0; done < size_bytes; done += std::ssize(bytes)) {
+      driver_.upload(address + done, bytes.first(std::min(std::ssize(bytes), size_bytes - done)), kStream);
+    }
+    addresses_.push_back(address);
+    program_.arguments.push_back({Argument::Kind::kWrite, size_bytes});
+    return {std::ssize(addresses_) - 1, kF32, 0, sizes, contiguous_strides(sizes)};
+  }
+
+  void load(const isa::Instruction& instruction) {
+    isa::encode(instruction, program_.words);
+    executable_ = driver_.load({program_});
+  }
+
+  void launch(int64_t times) {
+    while (times-- > 0) driver_.launch(*executable_, addresses_, kStream);
+    driver_.synchronize_device(0);
+  }
+
+  // The device's byte copy is the C library's, with the range shared between the device's threads.
+  void copy(const isa::Operand& out, const isa::Operand& source) {
+    driver_.copy(addresses_[out.buffer], addresses_[source.buffer], source.end_bytes(), kStream);
+    driver_.synchronize_device(0);
+  }
+
+ private:
+  runtime::Driver driver_{runtime::Config::from_environment()};
+  std::mt19937 random_;
+  Program program_;
+  std::vector<uint64_t> addresses_;
+  std::shared_ptr<const runtime::LoadedExecutable> executable_;
+};
+
+// Does something, and returns how much work that was.
+using Work = std::function<double()>;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+void compare(benchmark::State& state, const std::string& unit, const std::string& reference_name, const Work& reference,
+             const Work& subject, int threads) {
+  const auto measure = [](const Work& work, std::vector<double>& rates) {
+    const auto start = std::chrono::steady_clock::now();
+    const double amount = work();
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    rates.push_back(amount / elapsed.count() / 1e9);
+    return elapsed.count();
+  };
+  reference();
+  subject();
+  std::vector<double> reference_rates;
+  std::vector<double> subject_rates;
+  std::vector<double> fractions;
+  while (state.KeepRunning()) {
+    measure(reference, reference_rates);
+    state.SetIterationTime(measure(subject, subject_rates));
+    fractions.push_back(subject_rates.back() / reference_rates.back());
+  }
+  state.counters[unit] = median(subject_rates);
+  state.counters[reference_name + "_" + unit] = median(reference_rates);
+  state.counters["fraction_of_" + reference_name] = median(fractions);
+  state.SetLabel(std::string(simd::target_name()) + ", " + std::to_string(threads) + " threads");
+}
+
+void compare_with_fma_peak(benchmark::State& state, Subject& subject, int64_t multiply_adds) {
+  ThreadPool pool(subject.threads());
+  const auto peak = [&] {
+    std::atomic<double> operations = 0;
+    pool.run(int64_t{64} * pool.threads(), [&](int64_t) { operations += run_fma_chains(200'000); });
+    return operations.load();
+  };
+  // Small products are repeated, so that waking the device's threads is not what is measured.
+  const int64_t times = ceil_div(int64_t{1'000'000'000} * subject.threads(), multiply_adds);
+  const auto product = [&] {
+    subject.launch(times);
+    return 2.0 * static_cast<double>(times * multiply_adds);
+  };
+  compare(state, "gflops", "peak", peak, product, subject.threads());
+}
+
+const isa::VectorProgram kStoreProduct{{kProduct, kF32}, {kStore, kF32, {0}}};
+
+void gemm(benchmark::State& state) {
+  const int64_t rows = state.range(0);
+  const int64_t columns = state.range(1);
+  const int64_t depth = state.range(2);
+  Subject subject;
+  subject.load(isa::Matmul{.a = subject.operand({rows, depth}),
+                           .packed_b = subject.operand({ceil_div(columns, 16), depth, 16}),
+                           .outputs = {subject.operand({rows, columns})},
+                           .epilogue = kStoreProduct});
+  compare_with_fma_peak(state, subject, rows * columns * depth);
+}
+
+void convolution_3x3(benchmark::State& state) {
+  const int64_t images = state.range(0);
+  const int64_t side = state.range(1);
+  const int64_t channels = state.range(2);
+  constexpr isa::WindowAxis kAxis{.size = 3, .padding = 1};
+  Subject subject;
+  subject.load(isa::Convolution{.image = subject.operand({images, side, side, channels}),
+                                .weights = subject.operand({1, ceil_div(channels, 16), 9 * channels, 16}),
+                                .outputs = {subject.operand({1, images * side * side, channels})},
+                                .epilogue = kStoreProduct,
+                                .window = {kAxis, kAxis},
+                                .out_height = side,
+                                .out_width = side});
+  compare_with_fma_peak(state, subject, images * side * side * 9 * channels * channels);
+}
+
+// min(max(x * 1.5 + 0.25, 0) * x, 6). Bandwidth counts the bytes read and the bytes written.
+void elementwise_chain(benchmark::State& state) {
+  Subject subject;
+  const isa::Operand source = subject.operand({(state.range(0) << 20) / 4});
+  const isa::Operand out = subject.operand(source.sizes);
+  const auto constant = [](float value) { return isa::Step{kConstant, kF32, {}, to_immediate(value, kF32)}; };
+  subject.load(isa::Vector{{out},
+                           {source},
+                           {{kLoad, kF32},
+                            constant(1.5F),
+                            {kMul, kF32, {0, 1}},
+                            constant(0.25F),
+                            {kAdd, kF32, {2, 3}},
+                            constant(0),
+                            {kMax, kF32, {4, 5}},
+                            {kMul, kF32, {6, 0}},
+                            constant(6),
+                            {kMin, kF32, {7, 8}},
+                            {kStore, kF32, {9}}}});
+  const double moved_bytes = 2.0 * static_cast<double>(source.end_bytes());
+  const auto copy = [&] {
+    subject.copy(out, source);
+    return moved_bytes;
+  };
+  const auto chain = [&] {
+    subject.launch(1);
+    return moved_bytes;
+  };
+  compare(state, "gb_per_second", "memcpy", copy, chain, subject.threads());
+}
+
+void in_pairs(benchmark::internal::Benchmark* benchmark) {
+  benchmark->Iterations(21)->UseManualTime()->Unit(benchmark::kMillisecond);
+}
+
+BENCHMARK(gemm)->ArgNames({"m", "n", "k"})->Args({2048, 2048, 2048})->Args({512, 1536, 384})->Apply(in_pairs);
+BENCHMARK(convolution_3x3)
+    ->ArgNames({"batch", "side", "channels"})
+    ->Args({1, 56, 256})
+    ->Args({8, 28, 128})
+    ->Apply(in_pairs);
+BENCHMARK(elementwise_chain)->ArgName("mib")->Arg(256)->Apply(in_pairs);
+
+}  // namespace
+}  // namespace npu::benchmarks

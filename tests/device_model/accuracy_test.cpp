@@ -1,0 +1,157 @@
+// The numerical promises of the ISA table: the error of each approximated function, and the rounding of conversions.
+#include <numbers>
+
+#include "device_model/engines/vector_routines.h"
+#include "tests/device_model/workbench.h"
+
+namespace npu::testing {
+namespace {
+
+struct Bound {
+  VectorOp op;
+  double ulps;
+  double absolute;  // Allowed where it is more.
+  double (*exact)(double);
+};
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+
+// The figures are those of isa.toml.
+constexpr Bound kBounds[] = {
+    {VectorOp::kExp, 0.9, 0, std::exp},
+    {VectorOp::kTanh, 1.4, 0, std::tanh},
+    {VectorOp::kErf, 1.6, 0, std::erf},
+    {VectorOp::kSigmoid, 2.5, 4.2e-39, logistic},
+    {VectorOp::kSilu, 2.5, 3.7e-37, [](double x) { return x * logistic(x); }},
+    {VectorOp::kGelu, 3, 7e-8, [](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }},
+    {VectorOp::kGeluTanh, 3, 5e-8,
+     [](double x) { return x * logistic(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)); }},
+};
+
+template <class T>
+std::vector<T> computed(VectorOp op, std::vector<T> values) {
+  const Tile tile = tile_of(values.data(), 0);
+  find_routine(op, sizeof(T) == 4 ? DType::kF32 : DType::kF64)(&tile, tile, 1, std::ssize(values));
+  return values;
+}
+
+std::vector<float> floats_between(uint64_t first, uint64_t end, uint64_t step) {
+  std::vector<float> values;
+  for (uint64_t bits = first; bits < end; bits += step) values.push_back(float_of(bits));
+  return values;
+}
+
+// Tries every `step`th f32.
+void check_bounds(uint64_t step) {
+  const uint64_t chunk = step << 12;
+  for (const Bound& bound : kBounds) {
+    double worst_ulps = 0;
+    for (uint64_t first = 0; first <= UINT32_MAX; first += chunk) {
+      const std::vector<float> inputs = floats_between(first, std::min(first + chunk, uint64_t{1} << 32), step);
+      const std::vector<float> results = computed(bound.op, inputs);
+      for (size_t index = 0; index < inputs.size(); ++index) {
+        const double exact = bound.exact(inputs[index]);
+        const float result = results[index];
+        if (result == static_cast<float>(exact) || (std::isnan(result) && std::isnan(exact))) continue;
+        const double error = std::fabs(result - exact);
+        if (error <= bound.absolute) continue;
+        const double ulps = error / std::ldexp(1.0, std::max(std::ilogb(exact), -126) - 23);
+        if (!(ulps <= bound.ulps))
+          FAIL() << name_of(bound.op) << '(' << inputs[index] << ") is off by " << ulps << " ULP";
+        worst_ulps = std::max(worst_ulps, ulps);
+      }
+    }
+    ::testing::Test::RecordProperty(name_of(bound.op), std::to_string(worst_ulps));
+  }
+}
+
+TEST(Accuracy, ApproximationsStayWithinTheirStatedBounds) { check_bounds(1021); }
+
+// Disabled because it takes minutes. Run it with --gtest_also_run_disabled_tests after changing a coefficient.
+TEST(Accuracy, DISABLED_ApproximationsStayWithinTheirStatedBoundsOnEveryFloat) { check_bounds(1); }
+
+TEST(Accuracy, ApproximationsGiveTheSameBitsOnEveryTarget) {
+  const std::vector<float> inputs = floats_between(0, uint64_t{1} << 32, 40009);
+  for (const Bound& bound : kBounds) {
+    const std::vector<float> best = computed(bound.op, inputs);
+    for_each_target([&] {
+      const std::vector<float> results = computed(bound.op, inputs);
+      for (size_t index = 0; index < inputs.size(); ++index) {
+        if (std::isnan(best[index]) && std::isnan(results[index])) continue;
+        ASSERT_EQ(bits_of(results[index]), bits_of(best[index])) << name_of(bound.op) << ' ' << inputs[index];
+      }
+    });
+  }
+}
+
+TEST(Accuracy, ApproximationsAreExactAtZerosInfinitiesAndNan) {
+  const std::vector<float> inputs{0.0F, -0.0F, INFINITY, -INFINITY, NAN, 3e38F, -3e38F};
+  for (const Bound& bound : kBounds) {
+    for_each_target([&] {
+      const std::vector<float> results = computed(bound.op, inputs);
+      for (size_t index = 0; index < inputs.size(); ++index) {
+        const auto exact = static_cast<float>(bound.exact(inputs[index]));
+        EXPECT_TRUE(std::isnan(exact) ? std::isnan(results[index]) : bits_of(results[index]) == bits_of(exact))
+            << name_of(bound.op) << '(' << inputs[index] << ") is " << results[index];
+      }
+    });
+  }
+}
+
+TEST(Accuracy, DoublesAreNotComputedAsFloats) {
+  const std::vector<double> inputs{-7.3, -1.1, -1e-9, 0.3, 2.9, 30.1};
+  for (const Bound& bound : kBounds) {
+    const std::vector<double> results = computed(bound.op, inputs);
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      EXPECT_NEAR(results[index] / bound.exact(inputs[index]), 1, 1e-13) << name_of(bound.op);
+    }
+  }
+}
+
+// Checks each finite value of the format, and the floats at and on both sides of each midpoint between two of them.
+void check_half_format(DType dtype, int fraction_bits, int bias) {
+  const uint64_t infinity = uint64_t{2 * bias + 1U} << fraction_bits;
+  const auto magnitude = [&](uint64_t bits) {
+    const auto exponent = static_cast<int>(bits >> fraction_bits);
+    const uint64_t significand = bits % (1 << fraction_bits) + (exponent > 0 ? 1 << fraction_bits : 0);
+    return std::ldexp(static_cast<double>(significand), std::max(exponent, 1) - bias - fraction_bits);
+  };
+  for (const uint64_t sign : {0, 0x8000}) {
+    const float direction = sign == 0 ? 1 : -1;
+    const auto narrowed = [&](float value) { return to_immediate(direction * value, dtype) ^ sign; };
+    for (uint64_t bits = 0; bits < infinity; ++bits) {
+      const auto value = static_cast<float>(magnitude(bits));
+      const auto midpoint = static_cast<float>((magnitude(bits) + magnitude(bits + 1)) / 2);
+      ASSERT_EQ(bits_of(from_immediate<float>(sign | bits, dtype)), bits_of(direction * value));
+      ASSERT_EQ(narrowed(value), bits);
+      ASSERT_EQ(narrowed(std::nextafter(midpoint, 0.0F)), bits);
+      ASSERT_EQ(narrowed(midpoint), bits + bits % 2);
+      ASSERT_EQ(narrowed(std::nextafter(midpoint, INFINITY)), bits + 1);
+    }
+    EXPECT_EQ(from_immediate<float>(sign | infinity, dtype), direction * INFINITY);
+    EXPECT_EQ(narrowed(INFINITY), infinity);
+    for (uint64_t bits = infinity + 1; bits < 0x8000; ++bits) {
+      ASSERT_TRUE(std::isnan(from_immediate<float>(sign | bits, dtype)));
+    }
+  }
+  for (const uint64_t nan : {0x7F800001U, 0x7FFFFFFFU, 0xFFFFFFFFU}) {
+    EXPECT_GT(to_immediate(float_of(nan), dtype) & 0x7FFF, infinity);
+  }
+}
+
+TEST(Conversion, EveryF16WidensExactlyAndIsRoundedToNearestEven) { check_half_format(DType::kF16, 10, 15); }
+TEST(Conversion, EveryBf16WidensExactlyAndIsRoundedToNearestEven) { check_half_format(DType::kBf16, 7, 127); }
+
+TEST(Conversion, FloatsTruncateAndIntegersWrap) {
+  EXPECT_EQ(convert<int32_t>(-2.9F), -2);
+  EXPECT_EQ(convert<uint8_t>(-1.5), 255);
+  EXPECT_EQ(convert<int8_t>(int64_t{200}), -56);
+  EXPECT_EQ(convert<int32_t>(3e9), INT32_MIN);
+  EXPECT_EQ(convert<int64_t>(NAN), INT64_MIN);
+  EXPECT_EQ(convert<Bool>(NAN).byte, 1);
+  EXPECT_EQ(convert<Bool>(-0.0).byte, 0);
+  EXPECT_EQ(convert<Bool>(int64_t{256}).byte, 1);
+}
+
+}  // namespace
+}  // namespace npu::testing

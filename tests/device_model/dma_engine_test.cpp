@@ -1,0 +1,99 @@
+#include <numeric>
+
+#include "tests/device_model/workbench.h"
+
+namespace npu::testing {
+namespace {
+
+using enum DType;
+
+TEST(Copy, MovesElementsBetweenAnyTwoLayouts) {
+  for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    bench.use_special_values();
+    const DType dtype = bench.pick({kU8, kF16, kF32, kF32, kI64});
+    const Dims sizes = seed % 20 == 0 ? Dims{3, 131, 203} : bench.random_sizes(bench.between(0, 5), 8000);
+    const isa::Copy copy{bench.input(dtype, sizes), bench.output(dtype, sizes)};
+    bench.expect(copy.out, bench.read(copy.source));
+    bench.check(copy);
+  }
+}
+
+TEST(Copy, KeepsNanPayloadsThroughATranspose) {
+  Workbench bench(0);
+  isa::Copy copy{bench.input(kF32, {9, 9}, kContiguous), bench.output(kF32, {9, 9}, kContiguous)};
+  copy.source.strides = {1, 9};
+  const Elements signalling(81, 0xFF800123);
+  bench.write(copy.source, signalling);
+  for_each_target([&] { EXPECT_EQ(bench.result(copy, copy.out), signalling); });
+}
+
+TEST(Gather, ReadsTheIndexedElements) {
+  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const DType dtype = bench.pick({kU8, kBf16, kF32, kF64});
+    const Dims sizes = seed % 15 == 0 ? Dims{150, 70} : bench.random_sizes(bench.between(0, 3), 600);
+    const Dims indexed = bench.random_sizes(bench.between(0, 2), 12);
+    isa::Gather gather{bench.output(dtype, sizes), bench.input(dtype, joined(sizes, indexed)), {}, bench.one_in(2)};
+    const Layout layout = bench.one_in(2) ? Layout{.repeated_axes = {std::ssize(sizes) - 1}} : Layout{};
+    Elements places(element_count(sizes));
+    std::iota(places.begin(), places.end(), 0);
+    for (const int64_t size : indexed) {
+      const Operand& index = gather.indices.emplace_back(bench.input(kI64, sizes, layout));
+      Elements given(places.size());
+      for (uint64_t& value : given) value = bench.between(gather.wrap_negative ? -size : 0, size - 1);
+      bench.write(index, given);
+      given = bench.read(index);
+      for (size_t at = 0; at < places.size(); ++at) places[at] = places[at] * size + (given[at] + size) % size;
+    }
+    const Elements source = bench.read(gather.source);
+    for (uint64_t& place : places) place = source[place];
+    bench.expect(gather.out, places);
+    bench.check(gather);
+  }
+}
+
+TEST(Gather, ReportsTheFirstBadIndexOnAnyNumberOfThreads) {
+  for (const auto& [bad, wraps] : {std::pair<int64_t, bool>{5, true}, {-6, true}, {-1, false}, {INT64_MIN, true}}) {
+    Workbench bench(0);
+    const isa::Gather gather{
+        bench.output(kF32, {9000}), bench.input(kF32, {9000, 5}), {bench.input(kI64, {9000}, kContiguous)}, wraps};
+    Elements indices(9000, 77);
+    std::fill_n(indices.begin(), 2900, 4);
+    indices[2900] = bad;
+    bench.write(gather.indices[0], indices);
+    for (const int threads : {1, 2, 3}) {
+      try {
+        bench.result(gather, gather.out, threads);
+        ADD_FAILURE() << "index " << bad << " was accepted";
+      } catch (const Fault& fault) {
+        EXPECT_EQ(fault.kind(), FaultKind::kIndexOutOfRange);
+        EXPECT_EQ(fault.what(), "index " + std::to_string(bad) + " is out of range for a dimension of size 5");
+      }
+    }
+  }
+}
+
+TEST(Pack, WritesPanelsWithZerosInSpareColumns) {
+  for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const Dims batch = bench.random_sizes(bench.between(0, 2), 4);
+    const int64_t depth = bench.between(1, seed % 4 == 0 ? 200 : 20);
+    const int64_t columns = bench.between(1, seed % 2 == 0 ? 200 : 33);
+    const int64_t panels = ceil_div(columns, 16);
+    const isa::Pack pack{bench.input(bench.pick({kF16, kBf16, kF32, kF32}), joined(batch, {depth, columns})),
+                         bench.output(kF32, joined(batch, {panels, depth, 16}), kContiguous)};
+    const std::vector<float> source = bench.read_floats(pack.source);
+    Elements expected(element_count(pack.out.sizes));
+    for (int64_t index = 0; index < std::ssize(source); ++index) {
+      const int64_t column = index % columns;
+      const int64_t panel = index / columns / depth * panels + column / 16;
+      expected[(panel * depth + index / columns % depth) * 16 + column % 16] = bits_of(source[index]);
+    }
+    bench.expect(pack.out, expected);
+    bench.check(pack);
+  }
+}
+
+}  // namespace
+}  // namespace npu::testing

@@ -1,0 +1,204 @@
+#include "tests/device_model/reference_programs.h"
+
+namespace npu::testing {
+namespace {
+
+using enum VectorOp;
+using enum DType;
+
+enum class Ending { kStore, kRandom, kInPlace };
+
+// A random ending starts with steps of the kinds that can run on registers, and with near misses of those.
+ProgramBuilder make_epilogue(Workbench& bench, const Dims& sizes, Ending ending) {
+  ProgramBuilder program;
+  int64_t value = program.product();
+  for (int64_t count = ending == Ending::kStore ? 0 : bench.pick({0, 1, 2, 3, 10}); count > 0; --count) {
+    const VectorOp op = bench.pick({kAdd, kMul, kMax, kMin});
+    const bool is_usual = !bench.one_in(8);
+    const int64_t other = (op == kAdd || op == kMul) == is_usual
+                              ? program.load(bench.input(kF32, sizes, {bench.one_in(8) ? 0 : 1}))
+                              : program.constant(float_of(bench.random_element(kF32)));
+    value = program.apply(op, bench.one_in(8) ? Dims{other, value} : Dims{value, other});
+  }
+  if (ending == Ending::kRandom && bench.one_in(2)) {
+    add_random_steps(bench, program, sizes, 0, bench.between(1, 4));
+    return program;
+  }
+  const Operand out = bench.output(kF32, sizes, {bench.one_in(4) ? 0 : 1});
+  if (ending == Ending::kInPlace) value = program.apply(kAdd, {value, program.load(out)});
+  program.store(value, out);
+  return program;
+}
+
+// Spare columns are NaN, which would show if they reached a result.
+Operand packed(Workbench& bench, const Dims& batch, int64_t depth, int64_t columns, std::vector<float>& matrices) {
+  const int64_t panels = ceil_div(columns, 16);
+  const Operand operand = bench.input(kF32, joined(batch, {panels, depth, 16}), {3});
+  std::vector<float> values = bench.read_floats(operand);
+  matrices.resize(element_count(batch) * depth * columns);
+  for (int64_t index = 0; index < std::ssize(values); ++index) {
+    const int64_t panel = index / 16 / depth;
+    const int64_t column = panel % panels * 16 + index % 16;
+    if (column < columns) {
+      matrices[(panel / panels * depth + index / 16 % depth) * columns + column] = values[index];
+    } else {
+      values[index] = NAN;
+    }
+  }
+  bench.write_floats(operand, values);
+  return operand;
+}
+
+void check_matmul(Workbench& bench, const Dims& batch, int64_t rows, int64_t depth, int64_t columns, bool is_packed,
+                  Ending ending) {
+  isa::Matmul matmul{bench.input(kF32, joined(batch, {rows, depth}), {1})};
+  std::vector<float> b;
+  if (is_packed) {
+    matmul.packed_b = packed(bench, batch, depth, columns, b);
+  } else {
+    matmul.b = bench.input(bench.pick({kF32, kF32, kF16, kBf16}), joined(batch, {depth, columns}));
+    b = bench.read_floats(*matmul.b);
+  }
+  const std::vector<float> a = bench.read_floats(matmul.a);
+  Elements product;
+  for (int64_t row = 0; row < element_count(batch) * rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const float* right = &b[row / rows * depth * columns + column];
+      float sum = 0;
+      for (int64_t k = 0; k < depth; ++k) sum = std::fma(a[row * depth + k], right[k * columns], sum);
+      product.push_back(bits_of(sum));
+    }
+  }
+  const ProgramBuilder epilogue = make_epilogue(bench, joined(batch, {rows, columns}), ending);
+  matmul.outputs = epilogue.outputs;
+  matmul.inputs = epilogue.inputs;
+  matmul.epilogue = epilogue.steps;
+  expect_results(bench, epilogue, 0, product);
+  bench.check(matmul);
+}
+
+TEST(Matmul, EveryTileShapeSumsInOrder) {
+  for (int64_t rows = 1; rows <= 7; ++rows) {
+    for (const int64_t columns : {1, 2, 3, 7, 8, 15, 16, 17, 31, 32, 47, 63, 64, 127, 128, 255}) {
+      Workbench bench(rows * 1000 + columns);
+      check_matmul(bench, {}, rows, bench.between(1, 13), columns, bench.one_in(2), Ending::kStore);
+    }
+  }
+}
+
+TEST(Matmul, RandomLayoutsAndEpiloguesMatchTheReference) {
+  for (int seed = 0; seed < 250 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 4 == 0) bench.use_special_values();
+    const Dims batch = bench.random_sizes(bench.between(0, 2), 4);
+    const Dims sizes{bench.between(1, bench.pick({2, 45})), bench.between(1, bench.pick({3, 24})),
+                     bench.between(1, bench.pick({2, 90}))};
+    check_matmul(bench, batch, sizes[0], sizes[1], sizes[2], bench.one_in(2), Ending::kRandom);
+  }
+}
+
+TEST(Matmul, BlockingNeverChangesAResult) {
+  const std::vector<Dims> shapes{{1, 1300, 530}, {2, 641, 130}, {53, 650, 70}, {800, 9, 40},
+                                 {410, 130, 33}, {40, 30, 600}, {110, 1290, 5}};
+  for (int seed = 0; seed < 28 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const Dims& shape = shapes[seed / 4];
+    check_matmul(bench, {}, shape[0], shape[1], shape[2], seed % 2 == 0,
+                 seed % 4 < 2 ? Ending::kStore : Ending::kRandom);
+  }
+}
+
+TEST(Matmul, TheLastStoreMayOverwriteAnInputOfTheEpilogue) {
+  for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    check_matmul(bench, {}, 37, seed % 4 == 0 ? 700 : 11, 70, bench.one_in(2), Ending::kInPlace);
+  }
+}
+
+struct ConvolutionShape {
+  Dims image;
+  isa::Window window;
+  int64_t groups;  // 0 for depthwise.
+  int64_t columns;
+};
+
+void check_convolution(Workbench& bench, const ConvolutionShape& shape, Ending ending) {
+  const Dims& in = shape.image;
+  const auto& [down, across] = shape.window;
+  const auto positions = [](const isa::WindowAxis& axis, int64_t size) {
+    return std::max<int64_t>(0, size + 2 * axis.padding - axis.dilation * (axis.size - 1) - 1) / axis.stride + 1;
+  };
+  const int64_t height = positions(down, in[1]);
+  const int64_t width = positions(across, in[2]);
+  const bool depthwise = shape.groups == 0;
+  const int64_t groups = depthwise ? 1 : shape.groups;
+  const int64_t channels = depthwise ? 1 : in[3] / groups;
+  const int64_t columns = depthwise ? in[3] : shape.columns;
+  const int64_t taps = down.size * across.size;
+  const int64_t rows = in[0] * height * width;
+
+  const Operand image = bench.input(kF32, in, {bench.pick({1, 4})});
+  const std::vector<float> pixels = bench.read_floats(image);
+  std::vector<float> matrices;
+  const Operand weights = packed(bench, {groups}, taps * channels, columns, matrices);
+  Elements product;
+  for (int64_t index = 0; index < groups * rows * columns; ++index) {
+    const int64_t column = index % columns;
+    const int64_t row = index / columns % rows;
+    const int64_t group = index / columns / rows;
+    float sum = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t y = row / width % height * down.stride - down.padding + tap / across.size * down.dilation;
+      const int64_t x = row % width * across.stride - across.padding + tap % across.size * across.dilation;
+      const bool is_inside = y >= 0 && y < in[1] && x >= 0 && x < in[2];
+      const int64_t first =
+          ((row / width / height * in[1] + y) * in[2] + x) * in[3] + (depthwise ? column : group * channels);
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        sum = std::fma(is_inside ? pixels[first + channel] : 0.0F,
+                       matrices[((group * taps + tap) * channels + channel) * columns + column], sum);
+      }
+    }
+    product.push_back(bits_of(sum));
+  }
+  const ProgramBuilder epilogue = make_epilogue(bench, {groups, rows, columns}, ending);
+  expect_results(bench, epilogue, 0, product);
+  bench.check(isa::Convolution{image, weights, epilogue.outputs, epilogue.inputs, epilogue.steps, shape.window, height,
+                               width, depthwise});
+}
+
+void check_random_convolutions(int64_t least_groups, int64_t most_groups) {
+  for (int seed = 0; seed < 70 && !::testing::Test::HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 7 == 0) bench.use_special_values();
+    const auto axis = [&] {
+      return isa::WindowAxis{bench.between(1, 4), bench.pick({1, 1, 2, 3}), bench.between(0, 2), bench.pick({1, 1, 2})};
+    };
+    const int64_t groups = bench.between(least_groups, most_groups);
+    const int64_t channels = groups == 0 ? bench.between(1, bench.pick({3, 80})) : groups * bench.between(1, 6);
+    const Dims image{bench.between(1, 2), bench.between(1, 8), bench.between(1, 16), channels};
+    check_convolution(bench, {image, {axis(), axis()}, groups, bench.between(1, 35)},
+                      bench.pick({Ending::kStore, Ending::kRandom, Ending::kInPlace}));
+  }
+}
+
+TEST(Convolution, DenseSumsInOrder) { check_random_convolutions(1, 1); }
+TEST(Convolution, GroupsReadTheirOwnChannels) { check_random_convolutions(2, 4); }
+TEST(Convolution, DepthwiseColumnsReadTheirOwnChannel) { check_random_convolutions(0, 0); }
+
+TEST(Convolution, BlockingNeverChangesAResult) {
+  constexpr isa::WindowAxis kThree{3, 1, 1, 1};
+  const std::vector<ConvolutionShape> shapes{
+      {{1, 5, 10, 130}, {kThree, kThree}, 1, 20},          // Blocks of taps that end within a line of the window.
+      {{1, 3, 4, 1400}, {kThree, {2}}, 2, 17},             // Several blocks of channels for each tap.
+      {{2, 40, 41, 3}, {{7, 2, 3}, {7, 2, 3}}, 1, 18},     // Several blocks of rows, and joined taps.
+      {{1, 6, 7, 8}, {kThree, kThree}, 1, 300},            // Several blocks of columns.
+      {{1, 21, 22, 300}, {kThree, kThree}, 0, 0},          // The same, depthwise.
+      {{1, 28, 33, 19}, {{27, 1, 1}, {27, 1, 1}}, 0, 0}};  // More taps than one block holds.
+  for (int seed = 0; seed < 12 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    check_convolution(bench, shapes[seed / 2], seed % 2 == 0 ? Ending::kStore : Ending::kRandom);
+  }
+}
+
+}  // namespace
+}  // namespace npu::testing

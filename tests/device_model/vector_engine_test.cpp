@@ -1,0 +1,227 @@
+#include "tests/device_model/reference_programs.h"
+
+namespace npu::testing {
+namespace {
+
+using enum VectorOp;
+using enum DType;
+
+TEST(VectorEngine, RandomElementwiseProgramsMatchTheReference) {
+  for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 3 == 0) bench.use_special_values();
+    ProgramBuilder program;
+    const Dims sizes = bench.random_sizes(bench.between(0, 4), seed % 10 == 0 ? 60000 : 3000);
+    add_random_steps(bench, program, sizes, 0, bench.between(1, 8));
+    check_vector(bench, program);
+  }
+}
+
+TEST(VectorEngine, RandomProgramsWithReductionsMatchTheReference) {
+  for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 5 == 0) bench.use_special_values();
+    ProgramBuilder program;
+    const Dims sizes = bench.random_sizes(bench.between(1, 4), seed % 10 == 1 ? 60000 : 3000);
+    const int64_t row_rank = bench.between(1, std::ssize(sizes));
+    add_random_steps(bench, program, sizes, row_rank, bench.between(1, 8));
+    check_vector(bench, program, row_rank);
+  }
+}
+
+TEST(VectorEngine, RowsLongerThanOneRunReduceInTheStatedOrder) {
+  const std::vector<Dims> rows{{2048}, {2049}, {4096}, {6500}, {3, 1500}, {700, 7}, {5, 31, 33}};
+  for (int seed = 0; seed < 70 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    ProgramBuilder program;
+    const Dims& row = rows[seed % rows.size()];
+    add_random_steps(bench, program, joined({bench.pick({1, 2, 3, 19})}, row), std::ssize(row), bench.between(2, 7));
+    check_vector(bench, program, std::ssize(row));
+  }
+}
+
+TEST(VectorEngine, EveryOpHandlesSpecialValuesOfEveryTypeItAccepts) {
+  for (size_t code = static_cast<size_t>(kSelect); code < kVectorOps.size(); ++code) {
+    const auto op = static_cast<VectorOp>(code);
+    for (const DType dtype : {kBool, kI64, kF32, kF64}) {
+      if (!accepts(op, dtype)) continue;
+      Workbench bench(code);
+      bench.use_special_values();
+      const Dims sizes{301, 21};
+      ProgramBuilder program;
+      Dims arguments;
+      while (arguments.size() < arity(op)) {
+        const Operand input = bench.input(op == kSelect && arguments.empty() ? kBool : dtype, sizes, kContiguous);
+        if (dtype == kI64 && op >= kDiv && op <= kRemainder && !arguments.empty()) {
+          Elements divisors = bench.read(input);
+          std::ranges::replace(divisors, uint64_t{0}, UINT64_MAX);
+          bench.write(input, divisors);
+        }
+        arguments.push_back(program.load(input));
+      }
+      const int64_t value = program.apply(op, arguments);
+      program.store(value, bench.output(program.steps[value].dtype, sizes));
+      check_vector(bench, program, 1);
+    }
+  }
+}
+
+TEST(VectorEngine, SignedZerosSurviveOnEveryTarget) {
+  for (const VectorOp op : {kAdd, kSub, kMul, kMax, kMin, kNeg, kAbs, kSqrt, kRound}) {
+    Workbench bench(0);
+    ProgramBuilder program;
+    Dims arguments{program.load(bench.input(kF32, {4}, kContiguous)),
+                   program.load(bench.input(kF32, {4}, kContiguous))};
+    bench.write_floats(program.inputs[0], {0.0F, 0.0F, -0.0F, -0.0F});
+    bench.write_floats(program.inputs[1], {0.0F, -0.0F, 0.0F, -0.0F});
+    arguments.resize(arity(op));
+    program.store(program.apply(op, arguments), bench.output(kF32, {4}));
+    check_vector(bench, program);
+  }
+}
+
+TEST(VectorEngine, ConvertsBetweenEveryPairOfTypes) {
+  const int count = kNames<DType>.size();
+  for (int pair = 0; pair < count * count; ++pair) {
+    Workbench bench(pair);
+    bench.use_special_values();
+    ProgramBuilder program;
+    const int64_t value = program.load(bench.input(static_cast<DType>(pair / count), {9, 67}));
+    program.store(value, bench.output(static_cast<DType>(pair % count), {9, 67}));
+    check_vector(bench, program);
+  }
+}
+
+TEST(VectorEngine, AnyNonZeroByteIsTrue) {
+  Workbench bench(0);
+  ProgramBuilder program;
+  const int64_t flags = program.load(bench.input(kBool, {4}, kContiguous));
+  bench.write(program.inputs[0], {0, 2, 128, 255});
+  program.store(program.apply(kNot, {flags}), bench.output(kBool, {4}));
+  program.store(program.apply(kSelect, {flags, program.constant(1), program.constant(2)}), bench.output(kF32, {4}));
+  check_vector(bench, program);
+}
+
+TEST(VectorEngine, IntegerDivisionByZeroFaults) {
+  for (const VectorOp op : {kDiv, kFloorDiv, kFmod, kRemainder}) {
+    Workbench bench(0);
+    ProgramBuilder program;
+    const int64_t value = program.load(bench.input(kI64, {50000}, kContiguous));
+    program.store(program.apply(op, {value, program.add({kConstant, kI64})}), bench.output(kI64, {50000}));
+    EXPECT_EQ(fault_of([&] { bench.result(program.vector(), program.outputs[0], 3); }), FaultKind::kEngineFault);
+  }
+}
+
+TEST(VectorEngine, TheLastStoreMayOverwriteAnInput) {
+  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const Dims sizes = seed % 5 == 0 ? Dims{3, 4500} : bench.random_sizes(bench.between(1, 3), 5000);
+    const int64_t row_rank = bench.between(0, 1);
+    const Operand both = bench.output(kF32, sizes);
+    ProgramBuilder program;
+    const int64_t old = program.load(both);
+    add_random_steps(bench, program, sizes, row_rank, bench.between(1, 5));
+    const int64_t other = program.add({kConvert, kF32, program.steps.back().arguments});
+    program.store(program.apply(kSub, {old, other}), both);
+    check_vector(bench, program, row_rank);
+  }
+}
+
+// A normalisation that also updates its running statistic.
+TEST(VectorEngine, AValueForEachRowIsUpdatedInPlaceOnceHoweverLongTheRow) {
+  for (const int64_t columns : {100, 5000}) {
+    Workbench bench(0);
+    const Dims sizes{3, columns};
+    const Operand running = bench.output(kF32, sizes, {.repeated_axes = {1}});
+    ProgramBuilder program;
+    const int64_t old = program.load(running);
+    const int64_t value = program.load(bench.input(kF32, sizes, kContiguous));
+    const int64_t updated = program.apply(kAdd, {old, program.apply(kReduceSum, {value})});
+    program.store(program.apply(kSub, {value, updated}), bench.output(kF32, sizes));
+    program.store(updated, running);
+    check_vector(bench, program, 1);
+  }
+}
+
+TEST(VectorEngine, AValueOutlivesAnotherStoreToItsOutput) {
+  Workbench bench(0);
+  ProgramBuilder program;
+  const int64_t value = program.load(bench.input(kF32, {100}, kContiguous));
+  const int64_t negated = program.apply(kNeg, {value});
+  program.store(negated, bench.output(kF32, {100}, kContiguous));
+  program.add({kStore, kF32, {value}, 0});
+  program.store(negated, bench.output(kF32, {100}));
+  check_vector(bench, program);
+}
+
+TEST(Scan, AccumulatesInOrderInTheWideType) {
+  for (int seed = 0; seed < 90 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 4 == 0) bench.use_special_values();
+    const DType dtype = bench.pick({kI64, kF32, kF64});
+    const Dims sizes = seed % 10 == 0 ? Dims{40, 900} : bench.random_sizes(bench.between(1, 3), 3000);
+    const isa::Scan scan{bench.input(dtype, sizes), bench.output(dtype, sizes),
+                         bench.pick({ScanKind::kSum, ScanKind::kProduct})};
+    const bool sums = scan.kind == ScanKind::kSum;
+    Elements elements = bench.read(scan.source);
+    uint64_t whole = 0;
+    double real = 0;
+    for (size_t index = 0; index < elements.size(); ++index) {
+      if (index % sizes.back() == 0) real = whole = sums ? 0 : 1;
+      const auto value = from_immediate<double>(elements[index], dtype);
+      whole = sums ? whole + elements[index] : whole * elements[index];
+      real = sums ? real + value : real * value;
+      elements[index] = dtype == kI64 ? whole : to_immediate(real, dtype);
+    }
+    bench.expect(scan.out, elements);
+    bench.check(scan);
+  }
+}
+
+uint64_t pooled(const isa::Pool& pool, const std::vector<float>& image, int64_t index) {
+  const Dims& in = pool.image.sizes;
+  const Dims& out = pool.out.sizes;
+  const auto& [down, across] = pool.window;
+  const int64_t pixel = index / out[3];
+  float sum = 0;
+  float best = -INFINITY;
+  int64_t where = -1;
+  for (int64_t tap = 0; tap < down.size * across.size; ++tap) {
+    const int64_t y = pixel / out[2] % out[1] * down.stride - down.padding + tap / across.size * down.dilation;
+    const int64_t x = pixel % out[2] * across.stride - across.padding + tap % across.size * across.dilation;
+    if (y < 0 || y >= in[1] || x < 0 || x >= in[2]) continue;
+    const float value = image[((pixel / out[2] / out[1] * in[1] + y) * in[2] + x) * in[3] + index % out[3]];
+    sum += value;
+    if (where < 0 || value > best || std::isnan(value)) {
+      best = value;
+      where = y * in[2] + x;
+    }
+  }
+  return pool.kind == PoolKind::kArgmax ? where : bits_of(pool.kind == PoolKind::kSum ? sum : best);
+}
+
+TEST(Pool, ReducesEachWindowAndSkipsPadding) {
+  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 2 == 0) bench.use_special_values();
+    const auto axis = [&] {
+      return isa::WindowAxis{bench.between(1, 4), bench.between(1, 3), bench.between(0, 3), bench.between(1, 2)};
+    };
+    const int64_t side = seed % 10 == 0 ? 30 : 9;
+    const Dims in{bench.between(1, 3), bench.between(1, side), bench.between(1, side), bench.pick({1, 3, 8, 37})};
+    const Dims out{in[0], bench.between(1, side), bench.between(1, side), in[3]};
+    const PoolKind kind = bench.pick({PoolKind::kMax, PoolKind::kArgmax, PoolKind::kSum});
+    const isa::Pool pool{bench.input(kF32, in, {1}),
+                         bench.output(kind == PoolKind::kArgmax ? kI64 : kF32, out, {1}),
+                         {axis(), axis()},
+                         kind};
+    const std::vector<float> image = bench.read_floats(pool.image);
+    Elements expected;
+    while (std::ssize(expected) < element_count(out)) expected.push_back(pooled(pool, image, std::ssize(expected)));
+    bench.expect(pool.out, expected);
+    bench.check(pool);
+  }
+}
+
+}  // namespace
+}  // namespace npu::testing
