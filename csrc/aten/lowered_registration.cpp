@@ -28,7 +28,7 @@ bool writes_only_tensors(const c10::FunctionSchema& schema) {
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   std::unordered_multimap<std::string, c10::OperatorName> overloads;
-  for (c10::OperatorName& name : dispatcher.getAllOpNames()) overloads.emplace(name.name, std::move(name));
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) overloads.emplace(name.name, name);
 
   for (const auto& [key, entry] : compiler::op_table()) {
     if (entry.kind == compiler::OpKind::kView || entry.kind == compiler::OpKind::kCompiledOnly) continue;

@@ -1,0 +1,90 @@
+"""Times one model on several runtimes. Each has its own process, and they take turns, so that noise falls on all."""
+
+import logging
+import logging.handlers
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+import warnings
+
+THREADS = len(os.sched_getaffinity(0))
+
+
+def prepare(runtime, model, x, scratch):
+    """A function from nothing to the result on the host, starting from the input on the host."""
+    import torch
+
+    if runtime == "ONNX Runtime":
+        import onnxruntime
+
+        path = os.path.join(scratch, "model.onnx")
+        torch.onnx.export(model, (x,), path, dynamo=False, input_names=["x"])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = THREADS
+        session = onnxruntime.InferenceSession(path, options)
+        return lambda: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+    device = "npu" if runtime.startswith("NPU") else "cpu"
+    model = model.to(device)
+    if backend := {"NPU compiled": "npu", "Inductor": "inductor"}.get(runtime):
+        model = torch.compile(model, backend=backend)
+    return lambda: model(x.to(device)).cpu()
+
+
+def seconds_of(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def serve(runtime, name, scratch, pipe):
+    os.environ.update(TORCHINDUCTOR_FREEZING="1", TORCHINDUCTOR_CACHE_DIR=os.path.join(scratch, "inductor"))
+    os.environ.update(TORCH_NPU_FALLBACK="error", TRANSFORMERS_VERBOSITY="error")
+    warnings.simplefilter("ignore")
+    import torch
+    import workloads
+
+    records = logging.handlers.BufferingHandler(capacity=1000)
+    logging.getLogger("torch_npu.compiler").addHandler(records)
+    logging.getLogger("torch_npu.compiler").setLevel(logging.DEBUG)
+    torch.set_num_threads(THREADS)
+    model, x = workloads.build(name)
+    with torch.no_grad():
+        expected = model(x)
+        start = time.perf_counter()
+        run = prepare(runtime, model, x, scratch)
+        actual = run()
+        first_call = time.perf_counter() - start
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3 * expected.abs().max().item())
+        pipe.send({"first_call": first_call, "compiles": [record.args for record in records.buffer]})
+        while pipe.recv():
+            run()
+            pipe.send(min(seconds_of(run) for _ in range(3)))
+
+
+def measure(name, runtimes, rounds):
+    """For each runtime: `first_call` and `seconds`, and the compiler's log of its `compiles`."""
+    context = multiprocessing.get_context("spawn")
+    pipes, results, workers = {}, {}, []
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            for runtime in runtimes:
+                pipes[runtime], child = context.Pipe()
+                workers.append(context.Process(target=serve, args=(runtime, name, scratch, child)))
+                workers[-1].start()
+                child.close()
+                results[runtime] = pipes[runtime].recv()
+            times = {runtime: [] for runtime in runtimes}
+            for _ in range(rounds):
+                for runtime, pipe in pipes.items():
+                    time.sleep(0.25)  # The previous runtime's threads stop spinning.
+                    pipe.send(True)
+                    times[runtime].append(pipe.recv())
+            for pipe, worker in zip(pipes.values(), workers, strict=True):
+                pipe.send(False)
+                worker.join()
+        finally:
+            for worker in workers:
+                worker.kill()
+    return {runtime: results[runtime] | {"seconds": statistics.median(times[runtime])} for runtime in runtimes}

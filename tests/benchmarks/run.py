@@ -1,0 +1,113 @@
+"""Prints the tables of docs/performance.md. Run it on a quiet machine."""
+
+import argparse
+import json
+import platform
+import re
+import statistics
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+import workloads
+from contenders import THREADS, measure, seconds_of
+
+ENGINE_BENCHMARKS = Path(__file__).parents[2] / "build" / "native" / "tests" / "engine_benchmarks"
+
+
+def print_row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_header(title, *cells):
+    print(f"\n### {title}\n")
+    print_row(*cells)
+    print("|---" + "|--:" * (len(cells) - 1) + "|")
+
+
+def compare_models(title, names, runtimes, rounds):
+    print_header(title, "Model", *runtimes, "Compiled / best peer", "NPU eager / CPU eager")
+    results, ratios = {}, []
+    for name in names:
+        results[name] = measure(name, runtimes, rounds)
+        seconds = {runtime: result["seconds"] for runtime, result in results[name].items()}
+        best_peer = min(value for runtime, value in seconds.items() if not runtime.startswith("NPU"))
+        ratios.append((seconds["NPU compiled"] / best_peer, seconds["NPU eager"] / seconds["CPU eager"]))
+        print_row(name, *(f"{value * 1e3:.1f}" for value in seconds.values()), *(f"{r:.2f}" for r in ratios[-1]))
+    means = (f"**{statistics.geometric_mean(column):.2f}**" for column in zip(*ratios, strict=True))
+    print_row("Geometric mean", *[""] * len(runtimes), *means)
+    return results
+
+
+def headline(rounds):
+    runtimes = ["CPU eager", "Inductor", "ONNX Runtime", "NPU eager", "NPU compiled"]
+    results = compare_models("Inference, in ms", workloads.HEADLINE, runtimes, rounds)
+    columns = ["Inductor's first call, s", "NPU's first call, s", "Ratio", "C++ compiler, ms", "Arena / live bytes"]
+    print_header("Compilation", "Model", *columns)
+    for name, result in results.items():
+        theirs, ours = result["Inductor"]["first_call"], result["NPU compiled"]["first_call"]
+        (log,) = result["NPU compiled"]["compiles"]
+        firsts = f"{theirs:.1f}", f"{ours:.1f}", f"{ours / theirs:.2f}"
+        print_row(name, *firsts, f"{log['seconds'] * 1e3:.0f}", f"{log['arena_bytes'] / log['live_bytes']:.2f}")
+
+
+def others(rounds):
+    runtimes = ["CPU eager", "ONNX Runtime", "NPU eager", "NPU compiled"]
+    compare_models("Other architectures and sizes, in ms", workloads.OTHERS, runtimes, rounds)
+
+
+def depth(_rounds):
+    print_header("Compile time against depth", "Model", "FX nodes", "C++ compiler, ms")
+    for name in workloads.DEPTHS:
+        (log,) = measure(name, ["NPU compiled"], 1)["NPU compiled"]["compiles"]
+        print_row(name, str(log["nodes"]), f"{log['seconds'] * 1e3:.1f}")
+
+
+def launches(rounds):
+    count = 20000
+
+    def add_often(x):
+        for _ in range(count):
+            y = x + x
+        y.cpu()
+
+    tiny = {device: torch.ones(8, device=device) for device in ("cpu", "npu")}
+    times = [[seconds_of(lambda x=x: add_often(x)) / count for x in tiny.values()] for _ in range(rounds)]
+    cpu, npu = map(statistics.median, zip(*times, strict=True))
+    large = torch.ones(2048, 2048, device="npu")
+    for _ in range(3):
+        torch.npu.synchronize()
+        returned = seconds_of(lambda: large @ large)
+        finished = returned + seconds_of(torch.npu.synchronize)
+    print_header("Launch overhead", "Measure", "Result")
+    print_row("A tiny eager add, sync included", f"{npu * 1e6:.2f} us, {npu / cpu:.2f} of CPU's {cpu * 1e6:.2f} us")
+    print_row("A 2048^3 matmul", f"returns after {returned * 1e3:.2f} ms, finishes after {finished * 1e3:.0f} ms")
+
+
+def engines(_rounds):
+    done = subprocess.run([ENGINE_BENCHMARKS, "--benchmark_format=json"], capture_output=True, check=True)
+    print_header("Engines", "Benchmark", "Rate", "Reference", "Fraction")
+    for row in json.loads(done.stdout)["benchmarks"]:
+        counter, unit, limit = ("gflops", "GFLOP/s", "peak") if "gflops" in row else ("gb_per_second", "GB/s", "memcpy")
+        rates = f"{row[counter]:.0f} {unit}", f"{limit}, {row[f'{limit}_{counter}']:.0f} {unit}"
+        print_row(f"`{row['name'].split('/iterations')[0]}`", *rates, f"{row[f'fraction_of_{limit}']:.2f}")
+
+
+SECTIONS = {section.__name__: section for section in (headline, others, depth, engines, launches)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--rounds", type=int, default=7)
+    args = parser.parse_args()
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "onnxruntime", "transformers"))
+    print(f"{model[1] if model else platform.machine()}, {THREADS} threads; {packages}.")
+    for name in args.sections:
+        SECTIONS[name](args.rounds)
+
+
+if __name__ == "__main__":
+    main()

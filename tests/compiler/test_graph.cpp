@@ -1,0 +1,96 @@
+#include "tests/compiler/test_graph.h"
+
+#include <random>
+
+#include "compiler/ir/schedule.h"
+#include "csrc/runtime/driver.h"
+
+namespace npu::compiler {
+
+Compilation TestGraph::compiled(const Names& disabled) const {
+  return compile(graph, {}, {{disabled.begin(), disabled.end()}});
+}
+
+std::vector<isa::Instruction> TestGraph::instructions(const Names& disabled) const {
+  return isa::decode(compiled(disabled).executable.main.words);
+}
+
+Names TestGraph::instruction_names(const Names& disabled) const {
+  Names names;
+  for (const isa::Instruction& instruction : instructions(disabled)) names.emplace_back(isa::name_of(instruction));
+  return names;
+}
+
+int64_t TestGraph::count_steps(VectorOp op, const Names& disabled) const {
+  int64_t count = 0;
+  for (const isa::Instruction& instruction : instructions(disabled)) {
+    if (const auto parts = program_of(instruction)) count += std::ranges::count(parts->steps, op, &isa::Step::op);
+  }
+  return count;
+}
+
+Outputs TestGraph::run(const Names& disabled) const {
+  static runtime::Driver driver({.threads = 2});
+  std::vector<uint64_t> arguments;
+  const auto upload = [&](const std::vector<float>& values) {
+    arguments.push_back(driver.allocate(std::ssize(values) * 4, {}));
+    driver.upload(arguments.back(), std::as_bytes(std::span(values)), {});
+  };
+  for (const Node& node : graph.nodes) {
+    if (!node.is<op::Input>()) continue;
+    std::mt19937 random(node.as<op::Input>()->index);
+    std::vector<float> values(span_elements(node.shape, node.as<op::Input>()->strides));
+    for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random);
+    upload(values);
+  }
+  Outputs outputs;
+  for (const Output& output : graph.outputs) {
+    upload(outputs.emplace_back(span_elements(graph[output.node].shape, output.strides), -12345.0F));
+  }
+  driver.launch(*driver.load(compiled(disabled).executable), arguments, {});
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    driver.download(std::as_writable_bytes(std::span(outputs[index])), arguments[graph.input_count + index], {});
+  }
+  for (const uint64_t address : arguments) driver.free(address);
+  return outputs;
+}
+
+void expect_same_bits(const Outputs& actual, const Outputs& expected) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (size_t output = 0; output < actual.size(); ++output) {
+    ASSERT_EQ(actual[output].size(), expected[output].size());
+    for (size_t index = 0; index < actual[output].size(); ++index) {
+      const float a = actual[output][index];
+      const float b = expected[output][index];
+      ASSERT_TRUE(std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b) || (std::isnan(a) && std::isnan(b)))
+          << "output " << output << ", element " << index << ": " << a << " and " << b;
+    }
+  }
+}
+
+void TestGraph::expect_same_bits_as_unoptimised() const { expect_same_bits(run(), run(optional_passes())); }
+
+void TestGraph::expect_close_to_unoptimised() const {
+  const Outputs actual = run();
+  const Outputs expected = run(optional_passes());
+  for (size_t output = 0; output < actual.size(); ++output) {
+    for (size_t index = 0; index < actual[output].size(); ++index) {
+      if (std::isnan(actual[output][index]) && std::isnan(expected[output][index])) continue;
+      ASSERT_NEAR(actual[output][index], expected[output][index], 1e-5) << "output " << output << ", element " << index;
+    }
+  }
+}
+
+Value convolve(Value image, Value weight, int64_t groups) {
+  const isa::Window window{{weight.size(2), 1, weight.size(2) / 2, 1}, {weight.size(3), 1, weight.size(3) / 2, 1}};
+  return convolution(image, weight, window, image.size(2), image.size(3), groups);
+}
+
+Value layer_norm(Value x, Value scale, Value shift) {
+  const Dims last{x.rank() - 1};
+  const auto count = static_cast<double>(x.shape().back());
+  const Value centred = x - sum(x, last) / count;
+  return centred / map(VectorOp::kSqrt, {sum(centred * centred, last) / count + 1e-5}) * scale + shift;
+}
+
+}  // namespace npu::compiler
