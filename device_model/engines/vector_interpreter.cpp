@@ -71,8 +71,13 @@ VectorInterpreter::VectorInterpreter(const isa::VectorProgram& program, std::spa
     if (step.op == VectorOp::kStore) {
       const Memory& memory = memories_[planned.memory];
       Step& previous = steps_.back();
+      // A value that lives in its output would be lost to another store there.
+      const auto shares_output = [&](const isa::Step& other) {
+        return other.op == VectorOp::kStore && other.immediate == step.immediate && &other != &step;
+      };
       previous.writes_through = planned.arguments[0] + 1 == steps_.size() && previous.routine != nullptr &&
                                 previous.varies_by_column && memory.column_strides == Dims{1} &&
+                                std::ranges::none_of(program, shares_output) &&
                                 (previous.varies_by_row || memory.operand.sizes.back() == 1);
       stores_whole_rows_ |= !memory.column_sizes.empty();
     }
@@ -172,10 +177,15 @@ void VectorInterpreter::run(const EngineContext& context, const Block& block, co
   }
   for (const std::vector<int>& pass : passes_) {
     const bool is_last = &pass == &passes_.back();
-    for (int64_t column = 0; column < (is_last && !stores_whole_rows_ ? 1 : block.columns); column += run_columns) {
+    const int64_t end = is_last && !stores_whole_rows_ ? 1 : block.columns;
+    for (int64_t column = 0; column < end; column += run_columns) {
       frame.block.column = column;
       frame.block.columns = std::min(run_columns, block.columns - column);
-      for (const int index : pass) execute(index, frame, is_last);
+      for (const int index : pass) {
+        // A row's single value may replace an input that every run reads, so it is stored by the last of them.
+        const bool is_for_row = steps_[index].op == VectorOp::kStore && !steps_[index].varies_by_column;
+        if (!is_for_row || column + run_columns >= end) execute(index, frame, is_last);
+      }
     }
   }
 }
