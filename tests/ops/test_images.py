@@ -1,0 +1,99 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torch_npu
+
+IMAGES = {
+    "contiguous": lambda: torch.randn(2, 6, 11, 12),
+    "channels_last": lambda: torch.randn(2, 6, 11, 12).contiguous(memory_format=torch.channels_last),
+    "strided": lambda: torch.randn(2, 6, 11, 24)[..., ::2],
+    "bfloat16": lambda: torch.randn(2, 6, 11, 12).bfloat16(),
+    "no_batch": lambda: torch.randn(0, 6, 11, 12),
+}
+
+
+@pytest.mark.parametrize("kind", IMAGES)
+def test_convolutions(parity, kind):
+    def apply(x, weight, bias):
+        return (
+            F.conv2d(x, weight, bias, padding=1),
+            F.conv2d(x, weight, stride=(2, 3), padding=(0, 2), dilation=(2, 1)),
+            F.conv2d(x, weight[:, :, :1, :1], bias),
+            F.conv2d(x, weight[:, :2], bias, groups=3),
+            F.conv2d(x, weight[:6, :1], groups=6, padding="same"),
+            F.conv2d(x, weight[:, :1], groups=6),
+            F.conv1d(x[:, :, 0].contiguous(), weight[:, :, 0], bias, stride=2, padding=1),
+        )
+
+    x = IMAGES[kind]()
+    parity(apply, x, (torch.randn(12, 6, 3, 3) / 4).to(x.dtype), torch.randn(12).to(x.dtype))
+
+
+@pytest.mark.parametrize("kind", IMAGES)
+def test_pooling(parity, kind):
+    def apply(x):
+        return (
+            *F.max_pool2d(x, 3, 2, 1, return_indices=True),
+            F.max_pool2d(x, (2, 3), dilation=2, ceil_mode=True),
+            F.avg_pool2d(x, 2),
+            F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+            F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+            F.avg_pool2d(x, 2, divisor_override=3),
+            F.adaptive_avg_pool2d(x, 1),
+            F.adaptive_avg_pool2d(x, (11, 4)),
+            F.adaptive_avg_pool2d(x, (4, 17)),
+        )
+
+    parity(apply, IMAGES[kind]())
+
+
+def test_pooling_an_unbatched_image_keeps_nan_in_its_own_window(parity):
+    x = torch.randn(2, 7, 7)
+    x[0, 2, 2], x[1, 6, 6] = math.nan, math.inf
+    parity(lambda x: (*F.max_pool2d(x, 2, return_indices=True), F.avg_pool2d(x, 2), F.adaptive_avg_pool2d(x, 3)), x)
+
+
+@pytest.mark.parametrize("kind", IMAGES)
+def test_resizing(parity, kind):
+    def apply(x):
+        return (
+            F.interpolate(x, scale_factor=2),
+            F.interpolate(x, scale_factor=1.7),
+            F.interpolate(x, (5, 31)),
+            F.interpolate(x, scale_factor=2, mode="bilinear"),
+            F.interpolate(x, (7, 20), mode="bilinear", align_corners=True),
+            F.interpolate(x[:, :, 0], 17),
+            F.interpolate(x[:, :, 0], 17, mode="linear"),
+        )
+
+    parity(apply, IMAGES[kind]())
+
+
+def test_a_transposed_convolution_is_reported_as_a_fallback():
+    x = torch.ones(2, 2, 3, 3, device="npu")
+    with pytest.raises(torch_npu.FallbackError, match="convolution"):
+        F.conv_transpose2d(x, x)
+
+
+BAD_CALLS = {
+    "channels": lambda x: F.conv2d(x, x[:, :3]),
+    "large_kernel": lambda x: F.conv2d(x[:, :, :2], x),
+    "zero_stride": lambda x: F.conv2d(x, x, stride=0),
+    "negative_padding": lambda x: F.conv2d(x, x[:, :, :1, :1], padding=-1),
+    "zero_groups": lambda x: F.conv2d(x, x, groups=0),
+    "bias_shape": lambda x: F.conv2d(x, x, x.new_ones(1)),
+    "weight_dtype": lambda x: F.conv2d(x, x.half()),
+    "pool_padding": lambda x: F.max_pool2d(x, 2, padding=2),
+    "pool_size": lambda x: F.avg_pool2d(x, 6),
+    "pool_rank": lambda x: F.max_pool2d(x[0, 0], 2),
+    "zero_divisor": lambda x: F.avg_pool2d(x, 2, divisor_override=0),
+    "resize_to_nothing": lambda x: F.interpolate(x, (0, 2)),
+}
+
+
+@pytest.mark.parametrize("name", BAD_CALLS)
+def test_bad_arguments_raise(refused, name):
+    refused(BAD_CALLS[name], torch.randn(2, 4, 5, 5))
