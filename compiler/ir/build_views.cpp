@@ -59,8 +59,9 @@ Value view(Value source, op::View view, Dims shape) {
 Value reshape(Value source, Dims shape) {
   if (shape == source.node().shape) return source;
   const auto* known = source.node().as<op::Constant>();
-  const Value result = known != nullptr ? emit(source.graph(), *known, source.dtype(), std::move(shape))
-                                        : emit(source.graph(), op::Reshape{}, source.dtype(), std::move(shape), {source});
+  const Value result = known != nullptr
+                           ? emit(source.graph(), *known, source.dtype(), std::move(shape))
+                           : emit(source.graph(), op::Reshape{}, source.dtype(), std::move(shape), {source});
   NPU_CHECK(result.count() == source.count(), "cannot reshape ", to_string(source.shape()), " to ",
             to_string(result.shape()));
   return result;

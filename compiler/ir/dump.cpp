@@ -61,7 +61,8 @@ std::string dump(const Graph& graph, const OriginNames& origins) {
     if (node.origin < std::ssize(origins)) out << "  # " << origins[node.origin];
     out << '\n';
   }
-  for (const Output& output : graph.outputs) out << "output %" << output.node << ' ' << to_string(output.strides) << '\n';
+  for (const Output& output : graph.outputs)
+    out << "output %" << output.node << ' ' << to_string(output.strides) << '\n';
   return out.str();
 }
 

@@ -197,7 +197,7 @@ struct Graph {
   std::vector<Output> outputs;
   int input_count = 0;  // Unused inputs keep their places.
   int folded_count = 0;
-  int origin = 0;       // Given to new nodes.
+  int origin = 0;  // Given to new nodes.
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }

@@ -16,7 +16,8 @@ bool is_same_walk(const isa::Operand& a, const isa::Operand& b) {
 
 const isa::Vector* as_plain_copy(const isa::Instruction& instruction) {
   const auto* vector = std::get_if<isa::Vector>(&instruction);
-  return vector != nullptr && vector->program.size() == 2 && vector->program[0].op == VectorOp::kLoad ? vector : nullptr;
+  return vector != nullptr && vector->program.size() == 2 && vector->program[0].op == VectorOp::kLoad ? vector
+                                                                                                      : nullptr;
 }
 
 void verify(const Schedule& schedule) {
@@ -49,8 +50,8 @@ void verify(const Schedule& schedule) {
     });
   }
   for (size_t buffer = 0; buffer < schedule.arguments.size(); ++buffer) {
-    NPU_VERIFY(states[buffer] != State::kBlank || schedule.size_bytes(static_cast<int64_t>(buffer)) == 0, "output buffer ",
-               buffer, " is never written");
+    NPU_VERIFY(states[buffer] != State::kBlank || schedule.size_bytes(static_cast<int64_t>(buffer)) == 0,
+               "output buffer ", buffer, " is never written");
   }
 }
 

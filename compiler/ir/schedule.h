@@ -14,7 +14,7 @@ struct Task {
 
 // Every element of a temporary or an output is written once, before anything reads its buffer.
 struct Schedule {
-  std::vector<Argument> arguments;      // The first buffers: the graph's inputs, outputs and folded constants.
+  std::vector<Argument> arguments;       // The first buffers: the graph's inputs, outputs and folded constants.
   std::vector<int64_t> temporary_bytes;  // The others.
   std::vector<Task> tasks;
 

@@ -11,7 +11,8 @@ Dims memory_order(const Dims& shape, const Dims& strides) {
   Dims places = order;
   std::erase_if(places, [&](int64_t axis) { return shape[axis] == 1 || strides[axis] == 0; });
   Dims sorted = places;
-  std::ranges::sort(sorted, [&](int64_t a, int64_t b) { return std::pair(-strides[a], a) < std::pair(-strides[b], b); });
+  std::ranges::sort(sorted,
+                    [&](int64_t a, int64_t b) { return std::pair(-strides[a], a) < std::pair(-strides[b], b); });
   for (size_t index = 0; index < places.size(); ++index) order[places[index]] = sorted[index];
   return order;
 }

@@ -28,7 +28,9 @@ struct Rules {
   }
   bool operator()(const op::Constant& /*op*/) const { return takes(0); }
   bool operator()(const op::Iota& /*op*/) const { return takes(0) && node.rank() == 1 && node.dtype == DType::kI64; }
-  bool operator()(const op::Reshape& /*op*/) const { return keeps_type() && input(0).size_bytes() == node.size_bytes(); }
+  bool operator()(const op::Reshape& /*op*/) const {
+    return keeps_type() && input(0).size_bytes() == node.size_bytes();
+  }
   bool operator()(const op::View& op) const {
     if (!keeps_type() || op.sources.size() != node.shape.size() || op.steps.size() != node.shape.size() ||
         op.starts.size() != input(0).shape.size()) {
@@ -103,7 +105,8 @@ bool has_valid_layout(const Graph& graph, NodeId id) {
   if (owner < 0) return true;
   if (owner > id || (owner != id) != node.is_alias() || strides.size() != node.shape.size()) return false;
   const Node& owning = graph[owner];
-  return offset >= 0 && offset + span_elements(node.shape, strides) <= span_elements(owning.shape, owning.layout.strides);
+  return offset >= 0 &&
+         offset + span_elements(node.shape, strides) <= span_elements(owning.shape, owning.layout.strides);
 }
 
 }  // namespace
@@ -118,9 +121,9 @@ void verify(const Graph& graph) {
                " breaks the rules of its op in\n", dump(graph).substr(0, 4000));
   }
   for (const Output& output : graph.outputs) {
-    NPU_VERIFY(output.node >= 0 && output.node < graph.size() &&
-                   output.strides.size() == graph[output.node].shape.size(),
-               "an output does not fit its node");
+    NPU_VERIFY(
+        output.node >= 0 && output.node < graph.size() && output.strides.size() == graph[output.node].shape.size(),
+        "an output does not fit its node");
   }
 }
 

@@ -11,7 +11,7 @@ namespace npu::compiler {
 // What the op's returns are, in the schema's order. A list of tensors gives its elements.
 struct Results : std::vector<Value> {
   using std::vector<Value>::vector;
-  Results(Value only) : std::vector<Value>{only} {}                       // NOLINT(google-explicit-constructor)
+  Results(Value only) : std::vector<Value>{only} {}                        // NOLINT(google-explicit-constructor)
   Results(std::vector<Value> all) : std::vector<Value>(std::move(all)) {}  // NOLINT(google-explicit-constructor)
 };
 

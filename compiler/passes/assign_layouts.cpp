@@ -40,7 +40,8 @@ Dims inherited_order(Value value) {
   for (size_t index = 0; index < value.node().inputs.size(); ++index) {
     const Value input = value.input(index);
     std::pair<int64_t, bool> score{1, !value.graph()[input.node().layout.owner].inputs.empty()};
-    for (int64_t axis = 0; axis < input.rank(); ++axis) score.first *= strides_of(input)[axis] != 0 ? input.size(axis) : 1;
+    for (int64_t axis = 0; axis < input.rank(); ++axis)
+      score.first *= strides_of(input)[axis] != 0 ? input.size(axis) : 1;
     if (best && score <= best_score) continue;
     best = input;
     best_score = score;
@@ -62,7 +63,8 @@ class LayoutAssigner {
         inputs[index] = in_memory(inputs[index], wants_dense_rows && index == 0);
       }
     }
-    const Value value = inputs.empty() ? rewriter.keep(id) : emit(rewriter.graph(), old.op, old.dtype, old.shape, inputs);
+    const Value value =
+        inputs.empty() ? rewriter.keep(id) : emit(rewriter.graph(), old.op, old.dtype, old.shape, inputs);
     if (const auto* input = old.as<op::Input>()) return place(value, {value.id(), 0, input->strides});
     if (old.is<op::View>() || old.is<op::Constant>()) return place_view(value);
     if (runs_program) return place_in_order(value, inherited_order(value));
@@ -95,7 +97,8 @@ class LayoutAssigner {
   Value in_memory(Value value, bool with_dense_rows) {
     const Node& owner = value.graph()[value.node().layout.owner];
     const bool is_stored = !owner.is<op::Constant>() && !owner.is<op::Iota>();
-    if (is_stored && (!with_dense_rows || value.node().shape.back() == 1 || strides_of(value).back() == 1)) return value;
+    if (is_stored && (!with_dense_rows || value.node().shape.back() == 1 || strides_of(value).back() == 1))
+      return value;
     Dims distinct = value.shape();
     for (int64_t axis = 0; axis < value.rank() - (with_dense_rows ? 1 : 0); ++axis) {
       if (strides_of(value)[axis] == 0) distinct[axis] = 1;

@@ -33,7 +33,9 @@ class Matcher {
  private:
   static constexpr int kMaxDepth = 6;
 
-  bool is_plain_matmul(NodeId id) const { return graph_[id].is<op::Matmul>() && !graph_[id].as<op::Matmul>()->is_packed; }
+  bool is_plain_matmul(NodeId id) const {
+    return graph_[id].is<op::Matmul>() && !graph_[id].as<op::Matmul>()->is_packed;
+  }
 
   std::optional<double> constant_of(NodeId id) const {
     const auto* constant = graph_[id].as<op::Constant>();
@@ -74,7 +76,8 @@ class Matcher {
     }
     const bool is_select = node.is_map(VectorOp::kSelect);
     const auto is_a_select = [&](const auto& mask) { return graph_[mask.first].is_map(VectorOp::kSelect); };
-    if (!node.is<op::Map>() || node.inputs.size() < 2 || (is_select && std::ranges::any_of(pattern.masks, is_a_select))) {
+    if (!node.is<op::Map>() || node.inputs.size() < 2 ||
+        (is_select && std::ranges::any_of(pattern.masks, is_a_select))) {
       return false;
     }
     for (const size_t side : {0, 1}) {

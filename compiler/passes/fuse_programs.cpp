@@ -8,7 +8,8 @@
 namespace npu::compiler {
 namespace {
 
-// Tasks are visited in order. A joined task takes the place of one of its two halves, and the other place is left empty.
+// Tasks are visited in order. A joined task takes the place of one of its two halves, and the other place is left
+// empty.
 class Fuser {
  public:
   explicit Fuser(Schedule& schedule)
@@ -62,7 +63,8 @@ class Fuser {
   // As the square in an RMS norm does. In an epilogue it would be a second store, and its reduction cannot follow.
   bool only_feeds_a_reduction(const isa::Vector& vector) const {
     const std::set<int>& readers = readers_[vector.outputs.back().buffer];
-    const auto* reader = readers.size() == 1 ? std::get_if<isa::Vector>(&tasks_[*readers.begin()].instruction) : nullptr;
+    const auto* reader =
+        readers.size() == 1 ? std::get_if<isa::Vector>(&tasks_[*readers.begin()].instruction) : nullptr;
     return reader != nullptr && reader->row_rank > 0;
   }
 

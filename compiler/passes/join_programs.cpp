@@ -17,7 +17,7 @@ constexpr int64_t kLongRow = 1 << 16;
 
 // A program's iteration space, in pieces that the other program's can be matched with.
 struct Piece {
-  int64_t axis;    // kNoAxis if the program repeats itself along this piece.
+  int64_t axis;  // kNoAxis if the program repeats itself along this piece.
   int64_t size;
   int64_t step;    // Along the axis.
   int64_t stride;  // In the linking buffer. It names the piece.
@@ -47,7 +47,8 @@ std::optional<std::array<Pieces, 2>> cut_alike(const Operand& store, const Opera
   Dims cuts;
   for (const int side : {0, 1}) {
     for (size_t axis = 0; axis < sizes[side].size(); ++axis) {
-      if (sizes[side][axis] > 1) cuts.insert(cuts.end(), {strides[side][axis], strides[side][axis] * sizes[side][axis]});
+      if (sizes[side][axis] > 1)
+        cuts.insert(cuts.end(), {strides[side][axis], strides[side][axis] * sizes[side][axis]});
     }
   }
   std::ranges::sort(cuts, std::greater());
@@ -205,8 +206,8 @@ std::optional<isa::Instruction> join_programs(const isa::Instruction& producer, 
   const Operand* load = nullptr;
   for (const Operand& input : consumer.inputs) {
     const auto stored = find_store(*parts, input.buffer);
-    if (stored && (load == nullptr || input.end_bytes() / size_bytes(input.dtype) >
-                                          load->end_bytes() / size_bytes(load->dtype))) {
+    if (stored && (load == nullptr ||
+                   input.end_bytes() / size_bytes(input.dtype) > load->end_bytes() / size_bytes(load->dtype))) {
       store = stored->second;
       load = &input;
     }

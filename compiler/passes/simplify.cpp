@@ -99,7 +99,8 @@ Value fold_padding(Value value) {
   const Value image = pixels.input(0).input(0);
   const Dims order{0, 2, 3, 1};
   if (bits != 0 || image.rank() != 4 || image.size(0) != padded.shape[0] || image.size(1) != padded.shape[1] ||
-      pixels.node().op != permute(pixels.input(0), order).node().op || pixels.shape() != permuted(padded.shape, order)) {
+      pixels.node().op != permute(pixels.input(0), order).node().op ||
+      pixels.shape() != permuted(padded.shape, order)) {
     return value;
   }
   op::Convolution convolution = *value.node().as<op::Convolution>();

@@ -25,12 +25,12 @@ std::optional<int64_t> overwritable_input(const Schedule& schedule, const Task& 
   for (const isa::Operand& input : parts->inputs) {
     if (!schedule.is_temporary(input.buffer) || !dies_here(input.buffer) ||
         size_bytes(input.dtype) != size_bytes(out.dtype) ||
-        schedule.size_bytes(input.buffer) != schedule.size_bytes(out.buffer) ||
-        !is_same_walk(input, out)) {
+        schedule.size_bytes(input.buffer) != schedule.size_bytes(out.buffer) || !is_same_walk(input, out)) {
       continue;
     }
     int reads = 0;
-    for_each_access(task, isa::Access::kRead, [&](const isa::Operand& read) { reads += read.buffer == input.buffer ? 1 : 0; });
+    for_each_access(task, isa::Access::kRead,
+                    [&](const isa::Operand& read) { reads += read.buffer == input.buffer ? 1 : 0; });
     if (reads == 1) return input.buffer;
   }
   return std::nullopt;

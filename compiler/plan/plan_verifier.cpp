@@ -39,8 +39,9 @@ bool is_in_place(const Task& task, const Arena& arena, const isa::Operand& read,
       std::ranges::none_of(parts->inputs, [&](const isa::Operand& input) { return &input == &read; })) {
     return false;
   }
-  return arena.start(read.buffer) == arena.start(written.buffer) && size_bytes(read.dtype) == size_bytes(written.dtype) &&
-         is_same_walk(read, written) && element_count(written.sizes) <= span_elements(written.sizes, written.strides);
+  return arena.start(read.buffer) == arena.start(written.buffer) &&
+         size_bytes(read.dtype) == size_bytes(written.dtype) && is_same_walk(read, written) &&
+         element_count(written.sizes) <= span_elements(written.sizes, written.strides);
 }
 
 }  // namespace

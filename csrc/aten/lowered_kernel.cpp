@@ -54,7 +54,8 @@ struct AttributeReader {
     if (value.isInt()) return value.toInt();
     if (value.isDouble()) return value.toDouble();
     if (value.isString()) return value.toStringRef();
-    NPU_SUPPORTS(value.isList(), "the NPU has no use for the ", value.tagKind(), " in argument '", declared.name(), "'");
+    NPU_SUPPORTS(value.isList(), "the NPU has no use for the ", value.tagKind(), " in argument '", declared.name(),
+                 "'");
     const c10::ArrayRef<c10::IValue> elements = value.toListRef();
     if (value.isDoubleList()) return value.toDoubleVector();
     if (elements.empty() || elements[0].isInt() || elements[0].isBool()) {
@@ -102,7 +103,8 @@ struct LoweredKernel::Scan {
       key.push_back(kTensor);
       describe(tensor, key);
       if (tensor.is_privateuseone() && device < 0) device = tensor.device().index();
-      const bool is_here = tensor.is_privateuseone() ? tensor.device().index() == device : is_input && is_host_scalar(tensor);
+      const bool is_here =
+          tensor.is_privateuseone() ? tensor.device().index() == device : is_input && is_host_scalar(tensor);
       if (!is_here || tensor.is_neg()) return false;
       if (is_input) words.push_back(argument_word(tensor));
     } else if (value.isInt()) {
@@ -189,8 +191,8 @@ LoweredKernel::Plan LoweredKernel::make_plan(const c10::FunctionSchema& schema, 
     const bool has_shape = destination.sizes() == results[index].node().shape;
     NPU_CHECK(has_shape || !is_in_place_, "output with shape ", destination.sizes(),
               " doesn't match the broadcast shape ", to_string(results[index].shape()));
-    NPU_CHECK(entry_.kind != OpKind::kPointwise || c10::canCast(dtype, destination.scalar_type()), "result type ", dtype,
-              " can't be cast to the desired output type ", destination.scalar_type());
+    NPU_CHECK(entry_.kind != OpKind::kPointwise || c10::canCast(dtype, destination.scalar_type()), "result type ",
+              dtype, " can't be cast to the desired output type ", destination.scalar_type());
     // Each of the other ops has its own rule, which its CPU kernel knows.
     NPU_SUPPORTS(entry_.kind == OpKind::kPointwise || dtype == destination.scalar_type(), "its result is ", dtype,
                  " and its destination is ", destination.scalar_type());
@@ -238,8 +240,9 @@ void LoweredKernel::operator()(const c10::OperatorHandle& op, c10::DispatchKeySe
 
   c10::SmallVector<at::Tensor, 4> results;
   for (const ResultLayout& layout : plan->program->results()) {
-    const at::Tensor& result = results.emplace_back(
-        plan->writes_destinations ? arguments[destinations_[results.size()]].toTensor() : layout.allocate(found.device));
+    const at::Tensor& result =
+        results.emplace_back(plan->writes_destinations ? arguments[destinations_[results.size()]].toTensor()
+                                                       : layout.allocate(found.device));
     if (plan->writes_destinations && result.sizes() != layout.sizes) {
       backend::set_geometry(result, layout.sizes, layout.strides, result.storage_offset());
     }

@@ -104,7 +104,8 @@ void LoweredProgram::launch(std::span<const uint64_t> arguments, c10::DeviceInde
 void LoweredProgram::launch(const Variant& variant, std::span<const uint64_t> arguments, c10::DeviceIndex device) {
   if (variant.program.words.empty()) return;
   const runtime::Stream stream = backend::current_stream(device);
-  if (!is_profiling.load(std::memory_order_relaxed)) return backend::driver().launch(*variant.loaded, arguments, stream);
+  if (!is_profiling.load(std::memory_order_relaxed))
+    return backend::driver().launch(*variant.loaded, arguments, stream);
   const std::vector<double> seconds = backend::driver().profile(*variant.loaded, arguments, stream);
   const std::vector<isa::Instruction> instructions = isa::decode(variant.program.words);
   const std::lock_guard lock(profile_mutex);

@@ -9,7 +9,9 @@ namespace {
 
 using compiler::OpKind;
 
-bool is_channels_last(const at::Tensor& tensor) { return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous; }
+bool is_channels_last(const at::Tensor& tensor) {
+  return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
+}
 
 Dims channels_last_strides(const Dims& shape) {
   Dims order = compiler::identity_view(std::ssize(shape)).sources;
@@ -29,13 +31,16 @@ int compare_axes(const std::vector<Dims>& operands, const Dims& shape, int64_t a
 
 Dims pointwise_strides(const Dims& shape, std::span<const at::Tensor> tensors) {
   const auto all = [&](const auto& holds) {
-    return std::ranges::all_of(tensors, [&](const at::Tensor& tensor) { return tensor.sizes() == shape && holds(tensor); });
+    return std::ranges::all_of(tensors,
+                               [&](const at::Tensor& tensor) { return tensor.sizes() == shape && holds(tensor); });
   };
   if (all([](const at::Tensor& tensor) { return tensor.is_contiguous(); })) return contiguous_strides(shape);
   if (all([](const at::Tensor& tensor) { return tensor.is_contiguous(at::MemoryFormat::ChannelsLast); })) {
     return channels_last_strides(shape);
   }
-  if (all([&](const at::Tensor& t) { return t.is_non_overlapping_and_dense() && t.strides() == tensors[0].strides(); })) {
+  if (all([&](const at::Tensor& t) {
+        return t.is_non_overlapping_and_dense() && t.strides() == tensors[0].strides();
+      })) {
     return tensors[0].strides().vec();
   }
   std::vector<Dims> operands;
@@ -63,7 +68,9 @@ Dims pointwise_strides(const Dims& shape, std::span<const at::Tensor> tensors) {
 }  // namespace
 
 Dims result_strides(OpKind kind, size_t index, const Dims& shape, std::span<const at::Tensor> tensors) {
-  const auto channels_last_if = [&](bool holds) { return holds ? channels_last_strides(shape) : contiguous_strides(shape); };
+  const auto channels_last_if = [&](bool holds) {
+    return holds ? channels_last_strides(shape) : contiguous_strides(shape);
+  };
   if (tensors.empty()) return contiguous_strides(shape);
   const at::Tensor& first = tensors[0];
   switch (kind) {

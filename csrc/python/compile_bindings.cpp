@@ -80,7 +80,8 @@ class Importer {
     std::vector<std::optional<Value>> values;
     for (const py::handle element : argument) {
       if (py::isinstance<py::int_>(element)) integers.push_back(integer(element));
-      if (py::isinstance<py::int_>(element) || py::isinstance<py::float_>(element)) numbers.push_back(element.cast<double>());
+      if (py::isinstance<py::int_>(element) || py::isinstance<py::float_>(element))
+        numbers.push_back(element.cast<double>());
       if (element.is_none()) values.emplace_back();
       if (py::isinstance<Handle>(element)) values.emplace_back(element.cast<Handle&>().value());
     }
@@ -107,17 +108,20 @@ class Specialisations {
     for (const py::handle input : inputs) {
       if (THPVariable_Check(input.ptr())) {
         const at::Tensor& given = THPVariable_Unpack(input.ptr());
-        if (given.is_privateuseone() ? given.device().index() != device_ : !aten::is_host_scalar(given)) return py::none();
+        if (given.is_privateuseone() ? given.device().index() != device_ : !aten::is_host_scalar(given))
+          return py::none();
         if (given.is_neg() || given._is_zerotensor()) return py::none();
         aten::describe(given, key);
         words.push_back(aten::argument_word(given));
       } else if (py::isinstance<py::float_>(input)) {
         key.append({~uint64_t{0}, std::bit_cast<uint64_t>(input.cast<double>())});
       } else {
-        key.append({~uint64_t{py::isinstance<py::bool_>(input) ? 1U : 2U}, static_cast<uint64_t>(input.cast<int64_t>())});
+        key.append(
+            {~uint64_t{py::isinstance<py::bool_>(input) ? 1U : 2U}, static_cast<uint64_t>(input.cast<int64_t>())});
       }
     }
-    const auto program = programs_.find_or_make(key, [&] { return build(inputs).cast<std::shared_ptr<LoweredProgram>>(); });
+    const auto program =
+        programs_.find_or_make(key, [&] { return build(inputs).cast<std::shared_ptr<LoweredProgram>>(); });
     if (!program) return py::none();
     std::vector<at::Tensor> results;
     {
@@ -140,15 +144,16 @@ class Specialisations {
 void bind_importer(py::module_& module) {
   // Whether a lowering finds its arguments wrong or beyond the device, the eager kernel decides what happens.
   static const py::handle refusal = py::exception<compiler::Unsupported>(module, "Refusal").release();
-  py::register_local_exception_translator([](std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
-    try {
-      std::rethrow_exception(std::move(thrown));
-    } catch (const compiler::Unsupported& error) {
-      py::set_error(refusal, error.what());
-    } catch (const compiler::InvalidArgument& error) {
-      py::set_error(refusal, error.what());
-    }
-  });
+  py::register_local_exception_translator(
+      [](std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+        try {
+          std::rethrow_exception(std::move(thrown));
+        } catch (const compiler::Unsupported& error) {
+          py::set_error(refusal, error.what());
+        } catch (const compiler::InvalidArgument& error) {
+          py::set_error(refusal, error.what());
+        }
+      });
 
   py::class_<Handle>(module, "Value")
       .def_property_readonly("shape", [](const Handle& handle) { return handle.value().shape(); })

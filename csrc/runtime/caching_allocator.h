@@ -58,7 +58,7 @@ class CachingAllocator {
   AddressSpace& memory_;
   Queues& queues_;
   const int64_t limit_bytes_;
-  std::deque<Block> blocks_;                             // By region.
+  std::deque<Block> blocks_;                              // By region.
   std::vector<std::vector<std::vector<Block*>>> cached_;  // By queue, then size class. The newest is the warmest.
   std::vector<Delayed> delayed_;
   std::vector<MemoryStats> stats_;

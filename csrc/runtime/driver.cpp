@@ -83,8 +83,8 @@ struct Driver::State {
     return event;
   }
 
-  const DerivedConstants::Entry& derive(const LoadedExecutable::Constant& constant,
-                                        std::span<const uint64_t> arguments, Stream stream) {
+  const DerivedConstants::Entry& derive(const LoadedExecutable::Constant& constant, std::span<const uint64_t> arguments,
+                                        Stream stream) {
     key.assign({constant.program->id, static_cast<uint64_t>(stream.device)});
     for (const int source : constant.sources) key.push_back(arguments[source]);
     if (const DerivedConstants::Entry* entry = derived.find(key)) return *entry;
@@ -249,10 +249,9 @@ void Driver::upload(Address destination, std::span<const std::byte> source, Stre
   if (source.size() > kInlineUploadBytes) {
     state_->queues.check(stream);
     // The region is read-only, so nothing writes through the cast.
-    return state_->with_host_memory({const_cast<std::byte*>(source.data()), source.size()}, isa::Access::kRead,
-                                    [&](Address host) {
-                                      return state_->submit_copy(destination, host, source.size(), stream);
-                                    });
+    return state_->with_host_memory(
+        {const_cast<std::byte*>(source.data()), source.size()}, isa::Access::kRead,
+        [&](Address host) { return state_->submit_copy(destination, host, source.size(), stream); });
   }
   state_->submit_async(stream, [&] {
     std::vector<uint64_t>& payload = state_->payload;

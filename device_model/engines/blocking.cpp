@@ -47,7 +47,8 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   const int64_t depth = shape.taps * shape.channels;
   while (threads > 1) {
     const int64_t tasks = shape.batches * ceil_div(strips, block_strips) * ceil_div(shape.columns, columns);
-    if (tasks >= kTasksPerThread * threads || block_strips * simd::kStripRows * columns * depth < 2 * kMinTaskProducts) {
+    if (tasks >= kTasksPerThread * threads ||
+        block_strips * simd::kStripRows * columns * depth < 2 * kMinTaskProducts) {
       break;
     }
     if (shape.is_packed && block_strips > kMinStrips) {

@@ -31,17 +31,16 @@ class Gatherer {
     const int64_t bytes = size_bytes(gather_.out.dtype);
     // Which bad index is reported must not depend on the threads, so they leave it to a pass in order.
     std::atomic<bool> strayed = false;
-    context.pool.run_ranges(element_count(sizes_), kGrainBytes / (run_length_ * bytes + 64),
-                            [&](int64_t begin, int64_t end) {
-                              for (int64_t run = begin; run < end && !strayed; ++run) {
-                                const std::optional<int64_t> offset = source_offset(context, run, false);
-                                if (!offset) return strayed.store(true);
-                                const int64_t out_offset = offset_of(run, sizes_, strides_[0]);
-                                copy_tile({context.start(gather_.source) + *offset * bytes, 0, source_step_},
-                                          {context.start(gather_.out) + out_offset * bytes, 0, out_step_}, 1,
-                                          run_length_, bytes);
-                              }
-                            });
+    context.pool.run_ranges(
+        element_count(sizes_), kGrainBytes / (run_length_ * bytes + 64), [&](int64_t begin, int64_t end) {
+          for (int64_t run = begin; run < end && !strayed; ++run) {
+            const std::optional<int64_t> offset = source_offset(context, run, false);
+            if (!offset) return strayed.store(true);
+            const int64_t out_offset = offset_of(run, sizes_, strides_[0]);
+            copy_tile({context.start(gather_.source) + *offset * bytes, 0, source_step_},
+                      {context.start(gather_.out) + out_offset * bytes, 0, out_step_}, 1, run_length_, bytes);
+          }
+        });
     for (int64_t run = 0; strayed && run < element_count(sizes_); ++run) source_offset(context, run, true);
   }
 
@@ -55,8 +54,9 @@ class Gatherer {
       const int64_t index = given < 0 && gather_.wrap_negative ? given + size : given;
       if (index < 0 || index >= size) {
         if (!raise) return std::nullopt;
-        throw Fault(FaultKind::kIndexOutOfRange, "index " + std::to_string(given) +
-                                                     " is out of range for a dimension of size " + std::to_string(size));
+        throw Fault(
+            FaultKind::kIndexOutOfRange,
+            "index " + std::to_string(given) + " is out of range for a dimension of size " + std::to_string(size));
       }
       offset += index * gather_.source.strides[axis];
     }

@@ -78,7 +78,8 @@ class Product {
       strip.panel_stride = depth_of(block) * kPanelColumns;
       auto* panels = scratch.get<float>(ceil_div(task.columns, kPanelColumns) * strip.panel_stride);
       Tile source = matrix_of(right_, context.start(right_), task.batch);
-      source.data += (start_of(block) * source.row_stride + task.column * source.column_stride) * size_bytes(right_.dtype);
+      source.data +=
+          (start_of(block) * source.row_stride + task.column * source.column_stride) * size_bytes(right_.dtype);
       pack_panels(source, right_.dtype, depth_of(block), task.columns, panels, strip.panel_stride);
       strip.panels = panels;
       return;

@@ -29,7 +29,9 @@ class Signal {
 
   void notify() {
     if (sleepers_.load() == 0) return;
-    { const std::lock_guard order_after_the_last_check(mutex_); }
+    {
+      const std::lock_guard order_after_the_last_check(mutex_);
+    }
     wake_.notify_all();
   }
 

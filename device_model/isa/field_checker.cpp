@@ -21,7 +21,8 @@ void FieldChecker::range(const char* field, int64_t value, int64_t least, int64_
 
 void FieldChecker::window(const Window& value) const {
   for (const WindowAxis& axis : {value.y, value.x}) {
-    for (const int64_t positive : {axis.size, axis.stride, axis.dilation}) range("window", positive, 1, kMaxWindowValue);
+    for (const int64_t positive : {axis.size, axis.stride, axis.dilation})
+      range("window", positive, 1, kMaxWindowValue);
     range("window", axis.padding, 0, kMaxWindowValue);
   }
 }

@@ -13,7 +13,8 @@ TEST(AssignLayouts, AConvolutionChainConvertsOnlyAtItsEntry) {
   TestGraph test;
   const auto norm = [&](Value x) { return x * test.weight({x.size(1), 1, 1}) + test.weight({x.size(1), 1, 1}); };
   const Value image = test.input({1, 3, 10, 10});
-  const Value stem = pool(PoolKind::kMax, relu(norm(convolve(image, test.weight({16, 3, 3, 3})))), {{2, 2}, {2, 2}}, 5, 5);
+  const Value stem =
+      pool(PoolKind::kMax, relu(norm(convolve(image, test.weight({16, 3, 3, 3})))), {{2, 2}, {2, 2}}, 5, 5);
   const Value depthwise = relu(convolve(stem, test.weight({16, 1, 3, 3}), 16));
   const Value grouped = norm(convolve(depthwise, test.weight({16, 4, 3, 3}), 4));
   output(relu(stem + norm(convolve(grouped, test.weight({16, 16, 1, 1})))));
@@ -103,12 +104,9 @@ TEST(FusePrograms, AReductionDoesNotJoinAnEpilogue) {
 TEST(FusePrograms, AConsumerThatReadsOtherPositionsStaysApart) {
   using Form = std::function<Value(Value)>;
   const std::vector<Form> forms{
-      [](Value y) { return y + transpose(y, 0, 1); },
-      [](Value y) { return slice(y, 1, 0, 5) * slice(y, 1, 1, 5); },
-      [](Value y) { return y * pick(y, 0, 2); },
-      [](Value y) { return y - transpose(sum(y, {1}), 0, 1); },
-      [](Value y) { return sum(y, {0}) * sum(y, {1}); },
-      [](Value y) { return sum(sum(y, {1}), {0}); },
+      [](Value y) { return y + transpose(y, 0, 1); },    [](Value y) { return slice(y, 1, 0, 5) * slice(y, 1, 1, 5); },
+      [](Value y) { return y * pick(y, 0, 2); },         [](Value y) { return y - transpose(sum(y, {1}), 0, 1); },
+      [](Value y) { return sum(y, {0}) * sum(y, {1}); }, [](Value y) { return sum(sum(y, {1}), {0}); },
   };
   for (const Form& form : forms) {
     TestGraph test;

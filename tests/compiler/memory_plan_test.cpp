@@ -31,9 +31,9 @@ TEST(MemoryPlan, AnElementwiseChainRunsInPlace) {
 
 TEST(MemoryPlan, AValueThatIsStillNeededOrReadElsewhereIsNotOverwritten) {
   using Form = std::function<Value(Value)>;
-  for (const Form& form : std::vector<Form>{[](Value y) { return relu(y) * y; },
-                                            [](Value y) { return y + transpose(y, 0, 1); },
-                                            [](Value y) { return matmul(y, y); }}) {
+  for (const Form& form :
+       std::vector<Form>{[](Value y) { return relu(y) * y; }, [](Value y) { return y + transpose(y, 0, 1); },
+                         [](Value y) { return matmul(y, y); }}) {
     TestGraph test;
     output(form(exp(test.input({32, 32}))));
     EXPECT_EQ(plan_memory(schedule_of(test.graph)).arena_bytes, 2 * kMatrixBytes);

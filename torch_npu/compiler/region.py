@@ -85,5 +85,7 @@ class Region:
         values: dict[Node, Any] = dict(zip(self.inputs, inputs, strict=True))
         for node in self.nodes:
             assert callable(node.target)
-            values[node] = node.target(*map_arg(node.args, values.__getitem__), **map_arg(node.kwargs, values.__getitem__))
+            values[node] = node.target(
+                *map_arg(node.args, values.__getitem__), **map_arg(node.kwargs, values.__getitem__)
+            )
         return [values[node] for node in self.outputs]

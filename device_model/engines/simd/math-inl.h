@@ -83,10 +83,10 @@ HWY_INLINE V tanh(V x) {
 
 HWY_INLINE V erf(V x) {
   const V t = at_most(hn::Abs(x), splat(4.0F));
-  const V series =
-      polynomial(hn::Mul(t, t), 0.128379151F, -0.376125038F, 0.112819076F, -0.0267694704F, 0.00499675749F, -0.00060061767F);
-  const V log2_erfc =
-      hn::Mul(t, polynomial(t, -1.62799644F, -0.917556405F, -0.151245579F, 0.0325737149F, -0.00447886251F, 0.000286812778F));
+  const V series = polynomial(hn::Mul(t, t), 0.128379151F, -0.376125038F, 0.112819076F, -0.0267694704F, 0.00499675749F,
+                              -0.00060061767F);
+  const V log2_erfc = hn::Mul(
+      t, polynomial(t, -1.62799644F, -0.917556405F, -0.151245579F, 0.0325737149F, -0.00447886251F, 0.000286812778F));
   const V large = hn::Sub(splat(1.0F), exp2_negative(log2_erfc));
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(t, splat(0.875F)), fused(series, t, t), large), x);
 }
