@@ -80,8 +80,9 @@ class Pipeline {
 }  // namespace
 
 std::vector<std::string> optional_passes() {
-  return {"simplify",     "share_subexpressions", "remove_dead_code", "fuse_attention", "merge_projections",
-          "pack_weights", "fold_constants",       "elide_copies",     "fuse_programs",  "reuse_memory"};
+  return {"simplify",          "share_subexpressions", "remove_dead_code", "fuse_attention",
+          "merge_projections", "use_winograd",         "pack_weights",     "fold_constants",
+          "elide_copies",      "fuse_programs",        "reuse_memory"};
 }
 
 Compilation compile(Graph graph, const OriginNames& origins, const Options& options) {
@@ -93,6 +94,7 @@ Compilation compile(Graph graph, const OriginNames& origins, const Options& opti
   pipeline.clean(graph);
   pipeline.run_and_clean("fuse_attention", fuse_attention, graph);
   pipeline.run_and_clean("merge_projections", merge_projections, graph);
+  pipeline.run_and_clean("use_winograd", use_winograd, graph);
   pipeline.run_and_clean("expand_composites", expand_composites, graph);
   pipeline.run_and_clean("pack_weights", pack_weights, graph);
 

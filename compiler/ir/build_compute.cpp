@@ -112,7 +112,8 @@ Value convolution(Value image, Value weight, const isa::Window& window, int64_t 
   const int64_t columns = filters / groups;
   const Value split = reshape(weight, {groups, columns, weight.size(1), window.taps()});
   const Value matrix = reshape(permute(split, {0, 3, 2, 1}), {groups, window.taps() * weight.size(1), columns});
-  const Value product = emit(image.graph(), op::Convolution{window, out_height, out_width, depthwise}, DType::kF32,
+  const auto method = depthwise ? op::Convolution::Method::kDepthwise : op::Convolution::Method::kDirect;
+  const Value product = emit(image.graph(), op::Convolution{window, out_height, out_width, method}, DType::kF32,
                              {groups, batch * out_height * out_width, columns}, {pixels, pack(matrix)});
   return permute(reshape(transpose(product, 0, 1), {batch, out_height, out_width, filters}), {0, 3, 1, 2});
 }

@@ -37,7 +37,8 @@ struct AttributePrinter {
   }
   void operator()(const op::Pool& pool) const { out << ' ' << name_of(pool.kind) << ' ' << pool.window; }
   void operator()(const op::Convolution& convolution) const {
-    out << ' ' << convolution.window << (convolution.depthwise ? " depthwise" : "");
+    constexpr std::array kMethods{"direct", "depthwise", "winograd"};
+    out << ' ' << convolution.window << ' ' << kMethods[static_cast<size_t>(convolution.method)];
   }
   void operator()(const op::Attention& attention) const {
     out << " scale=" << attention.scale << (attention.causal ? " causal" : "");

@@ -127,10 +127,11 @@ struct Matmul {
 
 struct Convolution {
   static constexpr const char* kName = "convolution";
+  enum class Method : uint8_t { kDirect, kDepthwise, kWinograd };
   isa::Window window;
   int64_t out_height = 1;
   int64_t out_width = 1;
-  bool depthwise = false;
+  Method method = Method::kDirect;
   bool operator==(const Convolution&) const = default;
 };
 

@@ -23,7 +23,7 @@ struct Call {
   Graph& graph;
   std::vector<Attribute> arguments;
   DType default_float = DType::kF32;
-  std::optional<DType> out_dtype;  // Of the first `out` tensor, if the caller gave one.
+  std::optional<DType> out_dtype;  // Of the first `out` or in-place tensor, if there is one.
 
   bool has(size_t index) const {
     return index < arguments.size() && !std::holds_alternative<std::monostate>(arguments[index]);

@@ -163,7 +163,7 @@ void add_movement_ops(OpTable& table) {
   define(table, {"tril"}, OpKind::kContiguous, [](const Call& call) { return triangle(call, true); });
   define(table, {"triu"}, OpKind::kContiguous, [](const Call& call) { return triangle(call, false); });
   define(table, {"flip"}, OpKind::kLikeFirst, flip);
-  define(table, {"roll"}, OpKind::kImage, roll);
+  define(table, {"roll"}, OpKind::kContiguous, roll);
   define(table, {"repeat"}, OpKind::kContiguous, repeat);
   // In eager mode these keep the whole storage of `self`, which PyTorch's own clone and copy already do.
   define(table, {"slice_scatter"}, OpKind::kCompiledOnly, slice_scatter);

@@ -14,6 +14,8 @@ void remove_dead_code(Graph& graph);
 void fuse_attention(Graph& graph);
 // Turns small matmuls of one input by several static weights into one, on the weights side by side.
 void merge_projections(Graph& graph);
+// Computes dense 3x3 convolutions by static weights with under half the products, where that is faster.
+void use_winograd(Graph& graph);
 // Required. Spells out softmax and padding.
 void expand_composites(Graph& graph);
 // Packs the right side of a matmul when it is static, or is used by so many rows that packing it once pays.

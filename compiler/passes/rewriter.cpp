@@ -6,7 +6,7 @@ namespace npu::compiler {
 namespace {
 
 // Each folded constant repeats the work of its ancestors, so a bound on those keeps compile time linear.
-constexpr int64_t kMaxStaticTreeNodes = 256;
+constexpr int64_t kMaxStaticTreeNodes = 2048;
 // A kept value may be this much larger than its sources: enough for packing, small masks and position tables.
 constexpr int64_t kMaxGrowth = 4;
 constexpr int64_t kFreeBytes = 4 << 20;

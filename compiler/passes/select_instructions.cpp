@@ -142,14 +142,15 @@ class Selector {
   }
 
   void select(const op::Convolution& convolution, const Node& node, const Operand& out) {
-    add(isa::Convolution{.image = operand(node.inputs[0]),
-                         .weights = operand(node.inputs[1]),
-                         .outputs = {out},
-                         .epilogue = store_product(),
-                         .window = convolution.window,
-                         .out_height = convolution.out_height,
-                         .out_width = convolution.out_width,
-                         .depthwise = convolution.depthwise});
+    const auto& [window, height, width, method] = convolution;
+    const Operand image = operand(node.inputs[0]);
+    const Operand weights = operand(node.inputs[1]);
+    if (method == op::Convolution::Method::kWinograd) {
+      add(isa::Winograd{image, weights, {out}, {}, store_product(), window, height, width});
+    } else {
+      const bool depthwise = method == op::Convolution::Method::kDepthwise;
+      add(isa::Convolution{image, weights, {out}, {}, store_product(), window, height, width, depthwise});
+    }
   }
 
   void select(const op::Attention& attention, const Node& node, const Operand& out) {

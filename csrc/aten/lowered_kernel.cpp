@@ -25,8 +25,9 @@ constexpr size_t kCachedPlans = 4096;
 enum Tag : uint64_t { kNone = uint64_t{1} << 40, kTensor, kInteger, kFloat, kFlag, kText, kList, kOther };
 
 compiler::Options eager_options(bool has_weight) {
-  // Constants folded for each shape that passes by would only crowd out the weights.
-  return has_weight ? compiler::Options{} : compiler::Options{{"fold_constants"}};
+  // The bits of a result must not depend on whether its weight has been seen before. And constants folded for each
+  // shape that passes by would only crowd out the weights.
+  return has_weight ? compiler::Options{{"use_winograd"}} : compiler::Options{{"fold_constants"}};
 }
 
 // Turns a boxed argument into the op table's form, adding its tensors to the graph and to `tensors`.
@@ -180,7 +181,7 @@ LoweredKernel::Plan LoweredKernel::make_plan(const c10::FunctionSchema& schema, 
     const bool is_static = scan.has_weight && index == entry_.weight_argument;
     call.arguments.push_back(reader.read(schema.arguments()[index], arguments[index], is_static));
   }
-  if (input_count_ < argument_count_) call.out_dtype = to_dtype(arguments[input_count_].toTensor().scalar_type());
+  if (!destinations_.empty()) call.out_dtype = to_dtype(arguments[destinations_[0]].toTensor().scalar_type());
   const compiler::Results results = entry_.lower(call);
   NPU_SUPPORTS(destinations_.empty() || destinations_.size() == results.size(), "it has a result that the NPU omits");
 

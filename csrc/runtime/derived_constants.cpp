@@ -6,7 +6,6 @@ namespace npu::runtime {
 namespace {
 
 std::span<const Address> sources_of(const DerivedConstants::Key& key) { return std::span(key).subspan(2); }
-int64_t bytes_of(const DerivedConstants::Entry& entry) { return entry.program->arguments.back().size_bytes; }
 
 }  // namespace
 
@@ -32,15 +31,17 @@ const DerivedConstants::Entry* DerivedConstants::find(const Key& key) {
   return &*entry;
 }
 
-const DerivedConstants::Entry& DerivedConstants::add(const Key& key, std::shared_ptr<const ResidentProgram> program,
+const DerivedConstants::Entry& DerivedConstants::add(const Key& key,
+                                                     const std::shared_ptr<const ResidentProgram>& program,
                                                      Address address, Event ready) {
-  const auto entry = entries_.insert(entries_.end(), {key, std::move(program), {}, address, ready, launch_});
+  const auto entry = entries_.insert(entries_.end(),
+                                     {key, program, program->arguments.back().size_bytes, {}, address, ready, launch_});
   for (const Address source : sources_of(key)) {
     entry->generations.push_back(generation(source));
     by_source_region_.emplace(AddressSpace::region_of(source), entry);
   }
   by_key_.emplace(key, entry);
-  held_bytes_[ready.stream.device] += bytes_of(*entry);
+  held_bytes_[ready.stream.device] += entry->size_bytes;
   return *entry;
 }
 
@@ -51,7 +52,7 @@ void DerivedConstants::erase(Position entry) {
     by_source_region_.erase(link);
   }
   by_key_.erase(entry->key);
-  held_bytes_[entry->ready.stream.device] -= bytes_of(*entry);
+  held_bytes_[entry->ready.stream.device] -= entry->size_bytes;
   allocator_.free(entry->address);
   entries_.erase(entry);
 }
@@ -61,6 +62,13 @@ void DerivedConstants::forget_source(Address address) {
   for (auto link = by_source_region_.find(region); link != by_source_region_.end();
        link = by_source_region_.find(region)) {
     erase(link->second);
+  }
+}
+
+void DerivedConstants::forget_unwanted() {
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    if (entry->program.expired()) erase(entry);
   }
 }
 

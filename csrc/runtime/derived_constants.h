@@ -17,7 +17,8 @@ class DerivedConstants {
 
   struct Entry {
     Key key;
-    std::shared_ptr<const ResidentProgram> program;  // Held, so that its number is not given to another.
+    std::weak_ptr<const ResidentProgram> program;
+    int64_t size_bytes = 0;
     std::vector<uint64_t> generations;
     Address address = 0;
     Event ready;
@@ -35,8 +36,10 @@ class DerivedConstants {
   // Null if there is none, or if a source has been written since.
   const Entry* find(const Key& key);
   // Takes ownership of `address`, which holds the result once `ready` is reached.
-  const Entry& add(const Key& key, std::shared_ptr<const ResidentProgram> program, Address address, Event ready);
+  const Entry& add(const Key& key, const std::shared_ptr<const ResidentProgram>& program, Address address, Event ready);
   void forget_source(Address address);
+  // Drops what no executable can ask for again. Call it after each load, which may reuse a dropped program's number.
+  void forget_unwanted();
   void forget_all();
   // Evicts until `size_bytes` more fit the budget, as far as it can.
   void make_room(int device, int64_t size_bytes);

@@ -302,7 +302,9 @@ void Driver::synchronize_device(int device) {
 
 std::shared_ptr<const LoadedExecutable> Driver::load(const Executable& executable) {
   const std::lock_guard lock(state_->mutex);
-  return state_->loader.load(executable);
+  std::shared_ptr<const LoadedExecutable> loaded = state_->loader.load(executable);
+  state_->derived.forget_unwanted();
+  return loaded;
 }
 
 void Driver::launch(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Stream stream) {

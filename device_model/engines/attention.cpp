@@ -22,7 +22,9 @@ class Attender {
         keys_(attention.key.sizes[2]),
         key_depth_(attention.key.sizes[3]),
         value_depth_(attention.value.sizes[3]),
-        score_stride_(round_up(keys_, kPanelColumns)) {}
+        score_stride_(round_up(keys_, kPanelColumns)),
+        scales_(keys_, attention.scale),
+        adds_bias_early_(attention.bias && !attention.keep && (attention.bias->strides.back() == 1 || keys_ == 1)) {}
 
   void operator()(const EngineContext& context) const {
     static std::atomic<uint64_t> run_count = 0;
@@ -33,10 +35,10 @@ class Attender {
     const int64_t grain = (128 << 10) / (kStripRows * keys_ * (key_depth_ + value_depth_));
     context.pool.run_ranges(count, grain, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) {
-        const int64_t head = index / strips;
-        const int64_t row = index % strips * kStripRows;
+        const int64_t head = quotient(index, strips);
+        const int64_t row = (index - head * strips) * kStripRows;
         const auto rows = static_cast<int>(std::min<int64_t>(kStripRows, queries_ - row));
-        attend(context, packed(context, run, head / heads_per_key), head, row, rows);
+        attend(context, packed(context, run, quotient(head, heads_per_key)), head, row, rows);
       }
     });
   }
@@ -80,12 +82,12 @@ class Attender {
       copy_tile(tile, spare, rows, visible, size_bytes(operand.dtype));
       return spare;
     };
-    mul_(std::array{scores, tile_of(&attention_.scale, 0, 0)}.data(), scores, rows, round_up(visible, kPanelColumns));
     if (attention_.keep) {
       const Tile hidden = tile_of(&attention_.hidden_score, 0, 0);
       select_(std::array{along_rows(*attention_.keep), scores, hidden}.data(), scores, rows, visible);
     }
-    if (attention_.bias) add_(std::array{scores, along_rows(*attention_.bias)}.data(), scores, rows, visible);
+    if (attention_.bias && !adds_bias_early_)
+      add_(std::array{scores, along_rows(*attention_.bias)}.data(), scores, rows, visible);
   }
 
   void attend(const EngineContext& context, const Panels& panels, int64_t head, int64_t row, int rows) const {
@@ -95,7 +97,7 @@ class Attender {
     const int64_t padded = round_up(visible, kPanelColumns);
     std::array<const float*, kStripRows> left{};
     const auto multiply = [&](const Tile& from, int64_t depth, const float* right, int64_t full_depth, const Tile& to,
-                              int64_t columns) {
+                              int64_t columns, std::span<const simd::OutputStep> steps) {
       for (int next = 0; next < rows; ++next) left[next] = from.row<float>(next);
       multiply_({.rows = rows,
                  .columns = columns,
@@ -103,11 +105,16 @@ class Attender {
                  .depth = depth,
                  .panels = right,
                  .panel_stride = full_depth * kPanelColumns,
+                 .steps = steps,
                  .out = to.row<float>(0),
                  .out_stride = to.row_stride});
     };
 
-    multiply(rows_of(context, attention_.query, head, row), key_depth_, panels.keys, key_depth_, scores, padded);
+    const Tile bias = adds_bias_early_ ? rows_of(context, *attention_.bias, head, row) : Tile{};
+    const std::array<simd::OutputStep, 2> steps{
+        {{VectorOp::kMul, scales_.data(), 0}, {VectorOp::kAdd, bias.row<float>(0), bias.row_stride}}};
+    multiply(rows_of(context, attention_.query, head, row), key_depth_, panels.keys, key_depth_, scores, visible,
+             std::span(steps).first(adds_bias_early_ ? 2 : 1));
     adjust(context, scores, tile_of(scores.row<float>(kStripRows), score_stride_), head, row, rows, visible);
     std::array<float, kStripRows> inverses{};
     for (int next = 0; next < rows; ++next) {
@@ -119,7 +126,7 @@ class Attender {
       inverses[next] = total == 0 && attention_.zero_hidden_rows ? 0 : 1 / total;
     }
     const Tile out = rows_of(context, attention_.out, head, row);
-    multiply(scores, visible, panels.values, keys_, out, value_depth_);
+    multiply(scores, visible, panels.values, keys_, out, value_depth_, {});
     mul_(std::array{out, tile_of(inverses.data(), 1, 0)}.data(), out, rows, value_depth_);
   }
 
@@ -129,6 +136,8 @@ class Attender {
   int64_t key_depth_;
   int64_t value_depth_;
   int64_t score_stride_;
+  std::vector<float> scales_;
+  bool adds_bias_early_;  // While the scores are in registers.
   simd::MultiplyStrip multiply_ = simd::multiply_strip();
   simd::Exponentiate exponentiate_ = simd::exponentiate();
   TileRoutine add_ = find_routine(VectorOp::kAdd, DType::kF32);

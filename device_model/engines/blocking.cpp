@@ -22,9 +22,11 @@ constexpr int64_t kMinTaskProducts = 192 << 10;
 
 }  // namespace
 
-std::vector<DepthBlock> split_depth(int64_t taps, int64_t channels) {
+std::vector<DepthBlock> split_depth(int64_t taps, int64_t line_taps, int64_t channels) {
   std::vector<DepthBlock> blocks;
-  const int64_t block_taps = ceil_div(taps, ceil_div(taps, std::max<int64_t>(1, kMaxDepth / channels)));
+  const int64_t unit = line_taps * channels <= kMaxDepth ? line_taps : 1;
+  const int64_t most_taps = std::max<int64_t>(1, kMaxDepth / (unit * channels)) * unit;
+  const int64_t block_taps = round_up(ceil_div(taps, ceil_div(taps, most_taps)), unit);
   const int64_t block_channels = round_up(ceil_div(channels, ceil_div(channels, kMaxDepth)), 16);
   for (int64_t tap = 0; tap < taps; tap += block_taps) {
     for (int64_t channel = 0; channel < channels; channel += block_channels) {
@@ -45,6 +47,11 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   columns = std::min(columns, round_up(shape.columns, kPanelColumns));
 
   const int64_t depth = shape.taps * shape.channels;
+  const int64_t step_columns = columns;
+  // Rows too long to stay in L2 are fetched again by each task, so those tasks are wide.
+  if (shape.is_packed && cached_strips < block_strips && block_depth < depth) {
+    columns = round_up(ceil_div(shape.columns, ceil_div(shape.columns, kMaxColumns)), step_columns);
+  }
   while (threads > 1) {
     const int64_t tasks = shape.batches * ceil_div(strips, block_strips) * ceil_div(shape.columns, columns);
     if (tasks >= kTasksPerThread * threads ||
@@ -66,7 +73,7 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   int64_t row_blocks = ceil_div(strips, block_strips);
   // Whole blocks of rows for each thread keep a layer's rows in the cache of the core that computes them next.
   if (row_blocks > 1) row_blocks = std::min(strips, round_up(row_blocks, threads));
-  return {strips, row_blocks, columns};
+  return {strips, row_blocks, columns, std::min(columns, step_columns)};
 }
 
 }  // namespace npu

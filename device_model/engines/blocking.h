@@ -22,9 +22,11 @@ struct Blocking {
   int64_t strips;  // The rows are spread evenly over them, so that no strip is left with very few.
   int64_t row_blocks;
   int64_t block_columns;
+  int64_t step_columns;  // Each block of the depth is multiplied this many columns at a time.
 };
 
-std::vector<DepthBlock> split_depth(int64_t taps, int64_t channels);
+// Blocks hold whole lines of the window if one fits.
+std::vector<DepthBlock> split_depth(int64_t taps, int64_t line_taps, int64_t channels);
 Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int threads);
 
 }  // namespace npu

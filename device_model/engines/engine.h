@@ -34,5 +34,6 @@ Routine prepare_routine(const isa::Pool& instruction);
 Routine prepare_routine(const isa::Matmul& instruction);
 Routine prepare_routine(const isa::Convolution& instruction);
 Routine prepare_routine(const isa::Attention& instruction);
+Routine prepare_routine(const isa::Winograd& instruction);
 
 }  // namespace npu

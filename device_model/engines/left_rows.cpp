@@ -17,13 +17,27 @@ const float* MatrixRows::start(const EngineContext& context, int64_t batch) cons
   return matrix_of(matrix_, context.start(matrix_), batch).row<float>(0);
 }
 
-void MatrixRows::point(const float* start, int64_t row, const DepthBlock& block, const float** table,
-                       simd::Strip& strip) const {
-  const int64_t stride = matrix_.strides[matrix_.rank() - 2];
-  for (int next = 0; next < strip.rows; ++next) table[next] = start + (row + next) * stride + block.channel;
+int64_t MatrixRows::point(const float* start, int64_t row, const DepthBlock& block, const float** table,
+                          simd::Strip& strip) const {
+  for (int next = 0; next < strip.rows; ++next) table[next] = start + (row + next) * row_step() + block.channel;
   strip.left = table;
   strip.segments = 1;
   strip.depth = block.channels;
+  return INT64_MAX;
+}
+
+std::optional<isa::Operand> as_matrix(const isa::Convolution& convolution) {
+  const isa::Operand& image = convolution.image;
+  Dims sizes(image.sizes.begin(), image.sizes.end() - 1);
+  Dims strides(image.strides.begin(), image.strides.end() - 1);
+  coalesce(sizes, {&strides, 1});
+  if (convolution.depthwise || convolution.window != isa::Window{} || sizes.size() != 1 ||
+      convolution.out_height != image.sizes[1] || convolution.out_width != image.sizes[2]) {
+    return std::nullopt;
+  }
+  const int64_t groups = convolution.weights.sizes[0];
+  const int64_t channels = image.sizes[3] / groups;
+  return isa::Operand{image.buffer, image.dtype, image.offset, {groups, sizes[0], channels}, {channels, strides[0], 1}};
 }
 
 WindowRows::WindowRows(const isa::Convolution& convolution)
@@ -31,6 +45,8 @@ WindowRows::WindowRows(const isa::Convolution& convolution)
       window_(convolution.window),
       out_height_(convolution.out_height),
       out_width_(convolution.out_width),
+      inner_width_(std::clamp<int64_t>(
+          ceil_div(image_.sizes[2] - window_.x.source(0, window_.x.size - 1), window_.x.stride), 0, out_width_)),
       channels_(image_.sizes[3] / convolution.weights.sizes[0]),
       joins_taps_(!convolution.depthwise && window_.x.dilation == 1 && image_.strides[2] == channels_) {}
 
@@ -38,8 +54,8 @@ const float* WindowRows::start(const EngineContext& context, int64_t group) cons
   return context.start<float>(image_) + group * channels_;
 }
 
-void WindowRows::point(const float* start, int64_t row, const DepthBlock& block, const float** table,
-                       simd::Strip& strip) const {
+int64_t WindowRows::point(const float* start, int64_t row, const DepthBlock& block, const float** table,
+                          simd::Strip& strip) const {
   const auto [window_y, window_x] = window_;
   const int64_t height = image_.sizes[1];
   const int64_t width = image_.sizes[2];
@@ -53,9 +69,11 @@ void WindowRows::point(const float* start, int64_t row, const DepthBlock& block,
   };
   std::array<Corner, kStripRows> corners;
   bool is_interior = true;
-  int64_t x = row % out_width_;
-  int64_t y = row / out_width_ % out_height_;
-  int64_t offset = row / out_width_ / out_height_ * image_.strides[0] + block.channel;
+  const int64_t line = quotient(row, out_width_);
+  const int64_t image = line < out_height_ ? 0 : quotient(line, out_height_);
+  int64_t x = row - line * out_width_;
+  int64_t y = line - image * out_height_;
+  int64_t offset = image * image_.strides[0] + block.channel;
   for (int next = 0; next < strip.rows; ++next) {
     corners[next] = {offset, window_y.source(y, 0), window_x.source(x, 0)};
     is_interior &= corners[next].y >= 0 && window_y.source(y, window_y.size - 1) < height && corners[next].x >= 0 &&
@@ -67,18 +85,20 @@ void WindowRows::point(const float* start, int64_t row, const DepthBlock& block,
     offset += image_.strides[0];
   }
 
-  const bool joins = is_interior && joins_taps_ && block.taps == taps() && block.channels == channels_;
+  int64_t tap_y = block.tap == 0 ? 0 : quotient(block.tap, window_x.size);
+  int64_t tap_x = block.tap - tap_y * window_x.size;
+  const int64_t lines = block.taps == taps() ? window_y.size : quotient(block.taps, window_x.size);
+  const bool joins =
+      is_interior && joins_taps_ && tap_x == 0 && block.taps == lines * window_x.size && block.channels == channels_;
   const int64_t step = joins ? window_x.size : 1;
   strip.left = table;
-  strip.segments = joins ? window_y.size : block.taps;
+  strip.segments = joins ? lines : block.taps;
   strip.depth = block.channels * step;
   std::array<const float*, kStripRows> firsts;
   for (int next = 0; is_interior && next < kStripRows; ++next) {
     const Corner& corner = corners[std::min(next, strip.rows - 1)];
     firsts[next] = start + corner.offset + corner.y * line_stride + corner.x * pixel_stride;
   }
-  int64_t tap_y = block.tap / window_x.size;
-  int64_t tap_x = block.tap % window_x.size;
   for (int64_t segment = 0; segment < strip.segments; ++segment, table += kStripRows) {
     const int64_t down = tap_y * window_y.dilation;
     const int64_t across = tap_x * window_x.dilation;
@@ -97,6 +117,7 @@ void WindowRows::point(const float* start, int64_t row, const DepthBlock& block,
     tap_x = 0;
     ++tap_y;
   }
+  return is_interior ? line * out_width_ + inner_width_ : row;
 }
 
 }  // namespace npu

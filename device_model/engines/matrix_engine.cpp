@@ -33,110 +33,137 @@ class Product {
               .channels = is_depthwise ? 1 : left_.channels(),
               .floats_per_row = left_.floats_per_row(),
               .is_packed = is_packed};
-    depth_blocks_ = split_depth(shape_.taps, shape_.channels);
+    depth_blocks_ = split_depth(shape_.taps, left_.line_taps(), shape_.channels);
   }
 
   void operator()(const EngineContext& context) const {
     const Blocking blocking = choose_blocking(shape_, depth_of(depth_blocks_[0]), context.pool.threads());
     const int64_t across = ceil_div(shape_.columns, blocking.block_columns);
+    const int64_t rows_per_strip = shape_.rows / blocking.strips;
+    const int64_t longer_strips = shape_.rows % blocking.strips;
     context.pool.run(shape_.batches * blocking.row_blocks * across, [&](int64_t index) {
-      const int64_t row_block = index / across % blocking.row_blocks;
-      const int64_t column = index % across * blocking.block_columns;
-      const int64_t next_column = column + blocking.block_columns;
-      run(context, {.batch = index / across / blocking.row_blocks,
-                    .first_strip = blocking.strips * row_block / blocking.row_blocks,
-                    .end_strip = blocking.strips * (row_block + 1) / blocking.row_blocks,
-                    .rows_per_strip = shape_.rows / blocking.strips,
-                    .longer_strips = shape_.rows % blocking.strips,
-                    .column = column,
-                    .columns = std::min(blocking.block_columns, shape_.columns - column),
-                    .next_column = next_column < shape_.columns ? next_column : 0});
+      const int64_t line = quotient(index, across);
+      const int64_t batch = quotient(line, blocking.row_blocks);
+      const int64_t row_block = line - batch * blocking.row_blocks;
+      const Band band{batch, quotient(blocking.strips * row_block, blocking.row_blocks),
+                      quotient(blocking.strips * (row_block + 1), blocking.row_blocks), rows_per_strip, longer_strips};
+      const int64_t column = (index - line * across) * blocking.block_columns;
+      run(context, band, column, std::min(column + blocking.block_columns, shape_.columns), blocking.step_columns);
     });
   }
 
  private:
-  struct Task {
+  // A task's rows.
+  struct Band {
     int64_t batch;
     int64_t first_strip;
     int64_t end_strip;
     int64_t rows_per_strip;
     int64_t longer_strips;  // The first this many have one more row.
-    int64_t column;
-    int64_t columns;
-    int64_t next_column;  // Of the task that this thread will most likely take next.
 
     int64_t row_of(int64_t strip) const { return strip * rows_per_strip + std::min(strip, longer_strips); }
+  };
+
+  // A block of the right matrix.
+  struct Step {
+    const DepthBlock* depth;
+    int64_t column;
+    int64_t columns;
   };
 
   static int64_t depth_of(const DepthBlock& block) { return block.taps * block.channels; }
   int64_t start_of(const DepthBlock& block) const { return block.tap * shape_.channels + block.channel; }
 
-  // Points the strip at the task's columns of the right matrix, and at what to prefetch after them.
-  void bind_right(const EngineContext& context, const Task& task, const DepthBlock& block, simd::Strip& strip) const {
-    if (!shape_.is_packed) {
-      thread_local Scratch scratch;
-      strip.panel_stride = depth_of(block) * kPanelColumns;
-      auto* panels = scratch.get<float>(ceil_div(task.columns, kPanelColumns) * strip.panel_stride);
-      Tile source = matrix_of(right_, context.start(right_), task.batch);
-      source.data +=
-          (start_of(block) * source.row_stride + task.column * source.column_stride) * size_bytes(right_.dtype);
-      pack_panels(source, right_.dtype, depth_of(block), task.columns, panels, strip.panel_stride);
-      strip.panels = panels;
-      return;
-    }
-    const int64_t depth = shape_.taps * shape_.channels;
-    const int64_t here = task.column * depth + start_of(block) * kPanelColumns;
-    const int64_t next =
-        &block == &depth_blocks_.back() ? task.next_column * depth : here + depth_of(block) * kPanelColumns;
-    const DimsView batch_sizes = DimsView(right_.sizes).first(right_.sizes.size() - 3);
-    strip.panels = context.start<float>(right_) + offset_of(task.batch, batch_sizes, right_.strides) + here;
-    strip.panel_stride = depth * kPanelColumns;
-    // Four rows of a panel are 256 bytes, and each strip fetches its share of the next block.
-    strip.prefetch_offset_bytes = (next - here) * int64_t{sizeof(float)};
-    strip.prefetch_step_bytes = std::min<int64_t>(64, ceil_div(256, task.end_strip - task.first_strip));
+  int64_t packed_offset(const Step& step) const {
+    return step.column * shape_.taps * shape_.channels + start_of(*step.depth) * kPanelColumns;
   }
 
-  void run(const EngineContext& context, const Task& task) const {
-    thread_local Scratch table_scratch;
-    thread_local Scratch sum_scratch;
-    const int64_t first_row = task.row_of(task.first_strip);
-    const int64_t end_row = task.row_of(task.end_strip);
-    const int64_t sum_stride = round_up(task.columns, kPanelColumns);
-    auto* const table = table_scratch.get<const float*>(depth_blocks_[0].taps * kStripRows);
-    auto* const sums = sum_scratch.get<float>((end_row - first_row) * sum_stride);
-    const float* const left = left_.start(context, task.batch);
-    const std::optional<isa::Operand>& direct = epilogue_.direct_output();
-    const Tile out = direct ? matrix_of(*direct, context.start(*direct), task.batch) : Tile{};
-    std::array<simd::OutputStep, Epilogue::kMaxOutputSteps> step_storage;
-
-    simd::Strip strip{.columns = task.columns, .partial_stride = sum_stride};
+  void run(const EngineContext& context, const Band& band, int64_t first_column, int64_t end_column,
+           int64_t step_columns) const {
+    thread_local Scratch scratch;
+    const int64_t rows = band.row_of(band.end_strip) - band.row_of(band.first_strip);
+    auto* const sums = scratch.get<float>(rows * round_up(end_column - first_column, kPanelColumns));
+    // The thread will most likely take the next columns after these.
+    const Step next_task{depth_blocks_.data(), end_column < shape_.columns ? end_column : 0};
     for (const DepthBlock& block : depth_blocks_) {
-      const bool is_last = &block == &depth_blocks_.back();
-      const DepthBlock wanted = is_depthwise_ ? DepthBlock{block.tap, block.taps, task.column, task.columns} : block;
-      std::span<simd::OutputStep> steps;
-      if (is_last) strip.steps = steps = epilogue_.bind(context, task.batch, first_row, task.column, step_storage);
-      bind_right(context, task, block, strip);
-      int64_t unfinished_row = first_row;
-      for (int64_t index = task.first_strip, row = first_row; index < task.end_strip; ++index) {
-        strip.rows = static_cast<int>(task.row_of(index + 1) - row);
-        left_.point(left, row, wanted, table, strip);
-        strip.partial = sums + (row - first_row) * sum_stride;
-        // Finished sums go back to the top of the scratch, which is warm and no longer needed.
-        strip.out = is_last && direct ? out.row<float>(row) + task.column : sums + (row - unfinished_row) * sum_stride;
-        strip.out_stride = is_last && direct ? out.row_stride : sum_stride;
-        multiply_(strip);
-        strip.prefetch_offset_bytes += strip.prefetch_step_bytes * (depth_of(block) / 4);
-        for (simd::OutputStep& step : steps) step.data += strip.rows * step.row_stride;
-        row += strip.rows;
-
-        const int64_t ready = row - unfinished_row;
-        if (is_last && !direct && (row == end_row || (ready >= 16 && ready * task.columns >= kEpilogueElements))) {
-          epilogue_.rest().run(context, {task.batch * shape_.rows + unfinished_row, ready, task.column, task.columns},
-                               tile_of(sums, sum_stride));
-          unfinished_row = row;
-        }
+      for (int64_t column = first_column; column < end_column; column += step_columns) {
+        Step next{&block, column + step_columns};
+        if (next.column >= end_column)
+          next = &block == &depth_blocks_.back() ? next_task : Step{&block + 1, first_column};
+        const Step step{&block, column, std::min(step_columns, end_column - column)};
+        multiply(context, band, step, strip_for(context, band, step, next), sums + (column - first_column) * rows);
       }
-      strip.resume = true;
+    }
+  }
+
+  // Points at the step's block of the right matrix, and at the next to prefetch.
+  simd::Strip strip_for(const EngineContext& context, const Band& band, const Step& step, const Step& next) const {
+    simd::Strip strip{.columns = step.columns};
+    if (shape_.is_packed) {
+      const DimsView batch_sizes = DimsView(right_.sizes).first(right_.sizes.size() - 3);
+      strip.panels =
+          context.start<float>(right_) + offset_of(band.batch, batch_sizes, right_.strides) + packed_offset(step);
+      strip.panel_stride = shape_.taps * shape_.channels * kPanelColumns;
+      strip.prefetch(packed_offset(next) - packed_offset(step), band.end_strip - band.first_strip);
+      return strip;
+    }
+    thread_local Scratch scratch;
+    strip.panel_stride = depth_of(*step.depth) * kPanelColumns;
+    auto* panels = scratch.get<float>(ceil_div(step.columns, kPanelColumns) * strip.panel_stride);
+    Tile source = matrix_of(right_, context.start(right_), band.batch);
+    source.data +=
+        (start_of(*step.depth) * source.row_stride + step.column * source.column_stride) * size_bytes(right_.dtype);
+    pack_panels(source, right_.dtype, depth_of(*step.depth), step.columns, panels, strip.panel_stride);
+    strip.panels = panels;
+    return strip;
+  }
+
+  // `sums` carries the band's sums for these columns from one block of the depth to the next.
+  void multiply(const EngineContext& context, const Band& band, const Step& step, simd::Strip strip,
+                float* sums) const {
+    thread_local Scratch scratch;
+    const DepthBlock& block = *step.depth;
+    const bool is_last = &block == &depth_blocks_.back();
+    const DepthBlock wanted = is_depthwise_ ? DepthBlock{block.tap, block.taps, step.column, step.columns} : block;
+    const int64_t first_row = band.row_of(band.first_strip);
+    const int64_t end_row = band.row_of(band.end_strip);
+    const int64_t sum_stride = round_up(step.columns, kPanelColumns);
+    auto* const table = scratch.get<const float*>(block.taps * kStripRows);
+    const float* const left = left_.start(context, band.batch);
+    const std::optional<isa::Operand>& direct = epilogue_.direct_output();
+    const Tile out = direct ? matrix_of(*direct, context.start(*direct), band.batch) : Tile{};
+    std::array<simd::OutputStep, Epilogue::kMaxOutputSteps> step_storage;
+    std::span<simd::OutputStep> steps;
+    if (is_last) strip.steps = steps = epilogue_.bind(context, band.batch, first_row, step.column, step_storage);
+    strip.resume = &block != depth_blocks_.data();
+    strip.partial_stride = sum_stride;
+    strip.out_stride = is_last && direct ? out.row_stride : sum_stride;
+
+    const int64_t row_step = left_.row_step();
+    int64_t table_end = 0;
+    int64_t unfinished_row = first_row;
+    for (int64_t index = band.first_strip, row = first_row; index < band.end_strip; ++index) {
+      // Strips never grow, so a table has enough rows for those after it.
+      strip.left_offset += strip.rows * row_step;
+      strip.rows = static_cast<int>(band.row_of(index + 1) - row);
+      if (row + strip.rows > table_end) {
+        table_end = left_.point(left, row, wanted, table, strip);
+        strip.left_offset = 0;
+      }
+      strip.partial = sums + (row - first_row) * sum_stride;
+      // Finished sums go back to the top of the scratch, which is warm and no longer needed.
+      strip.out = is_last && direct ? out.row<float>(row) + step.column : sums + (row - unfinished_row) * sum_stride;
+      multiply_(strip);
+      strip.advance_prefetch();
+      for (simd::OutputStep& output_step : steps) output_step.data += strip.rows * output_step.row_stride;
+      row += strip.rows;
+
+      const int64_t ready = row - unfinished_row;
+      if (is_last && !direct && (row == end_row || (ready >= 16 && ready * step.columns >= kEpilogueElements))) {
+        epilogue_.rest().run(context, {band.batch * shape_.rows + unfinished_row, ready, step.column, step.columns},
+                             tile_of(sums, sum_stride));
+        unfinished_row = row;
+      }
     }
   }
 
@@ -158,6 +185,9 @@ Routine prepare_routine(const isa::Matmul& instruction) {
 }
 
 Routine prepare_routine(const isa::Convolution& instruction) {
+  if (std::optional<isa::Operand> pixels = as_matrix(instruction)) {
+    return Product(instruction, MatrixRows(std::move(*pixels)), instruction.weights, true, false);
+  }
   return Product(instruction, WindowRows(instruction), instruction.weights, true, instruction.depthwise);
 }
 

@@ -7,11 +7,14 @@ namespace npu {
 namespace {
 
 constexpr int64_t kBlockElements = 1024;
+constexpr int64_t kSweepElements = 16 << 10;
 constexpr int64_t kReductionBlockElements = 2048;
 // A transposed operand is read in squares, so that each of its cache lines is used whole.
 constexpr int64_t kTransposedBlockSide = 64;
 // Element-steps that outweigh handing work to another thread.
 constexpr int64_t kGrain = 48 << 10;
+// A larger result will have left the host's caches before it is read.
+constexpr int64_t kCachedElements = 8 << 20;
 
 // Coalesces the axes before and after `split` apart, leaving at least one of each. Returns how many follow it.
 int64_t coalesce_around(std::vector<isa::Operand*>& operands, int64_t split) {
@@ -68,14 +71,19 @@ Routine prepare_routine(const isa::Vector& instruction) {
   const int64_t split = std::ssize(sizes) - row_rank;
   const bool transposes = expose_transpose(operands, split);
 
+  const bool bypasses_cache =
+      !reduces && !transposes && shaped.outputs.size() == 1 && element_count(sizes) > kCachedElements;
+  VectorInterpreter interpreter(shaped.program, shaped.inputs, shaped.outputs, row_rank, bypasses_cache);
+
   const int64_t columns = element_count(DimsView(sizes).last(row_rank));
   const int64_t rows = sizes[split - 1];
   int64_t block_columns = columns;
   int64_t block_rows = kReductionBlockElements / columns;
   if (!reduces) {
-    const int64_t widest = transposes ? std::max(kTransposedBlockSide, kBlockElements / rows) : kBlockElements;
+    const int64_t elements = interpreter.is_one_sweep() ? kSweepElements : kBlockElements;
+    const int64_t widest = transposes ? std::max(kTransposedBlockSide, elements / rows) : elements;
     block_columns = std::min(columns, round_up(ceil_div(columns, ceil_div(columns, widest)), 32));
-    block_rows = kBlockElements / block_columns;
+    block_rows = elements / block_columns;
   }
   if (transposes) block_rows = round_up(std::max<int64_t>(block_rows, reduces ? 16 : kTransposedBlockSide / 2), 16);
   block_rows = std::clamp<int64_t>(block_rows, 1, rows);
@@ -84,8 +92,7 @@ Routine prepare_routine(const isa::Vector& instruction) {
   const int64_t down = ceil_div(rows, block_rows);
   const int64_t count = element_count(DimsView(sizes).first(split - 1)) * down * across;
   const int64_t grain = kGrain / (block_rows * block_columns * std::ssize(shaped.program));
-  return [=, interpreter = VectorInterpreter(shaped.program, shaped.inputs, shaped.outputs, row_rank)](
-             const EngineContext& context) {
+  return [=, interpreter = std::move(interpreter)](const EngineContext& context) {
     context.pool.run_ranges(count, grain, [&](int64_t begin, int64_t end) {
       int64_t column = begin % across * block_columns;
       int64_t row = begin / across % down * block_rows;
@@ -99,6 +106,7 @@ Routine prepare_routine(const isa::Vector& instruction) {
         row = 0;
         first_row += rows;
       }
+      if (bypasses_cache) simd::finish_bypassing_stores();
     });
   };
 }

@@ -9,6 +9,8 @@
 namespace npu {
 namespace {
 
+constexpr size_t kMaxLinks = 16;
+
 bool is_reduction(VectorOp op) { return form_of(op) == VectorForm::kReduce; }
 
 // Calls `visit(first, count, offset)` for each evenly strided run of a row's columns.
@@ -20,6 +22,12 @@ void for_each_run(DimsView sizes, DimsView strides, int64_t column, int64_t colu
     visit(done, count, offset_of(column + done, sizes, strides));
     done += count;
   }
+}
+
+// Rows that follow one another in a tile are one long row, which saves the tail of each.
+bool can_flatten(const Tile& tile, int64_t columns) {
+  const bool is_dense = tile.row_stride == columns && (tile.column_stride == 1 || columns == 1);
+  return is_dense || (tile.row_stride == 0 && tile.column_stride == 0);
 }
 
 Tile advanced(Tile tile, int64_t elements, int64_t element_bytes) {
@@ -54,7 +62,8 @@ struct VectorInterpreter::Frame {
 };
 
 VectorInterpreter::VectorInterpreter(const isa::VectorProgram& program, std::span<const isa::Operand> inputs,
-                                     std::span<const isa::Operand> outputs, int64_t row_rank) {
+                                     std::span<const isa::Operand> outputs, int64_t row_rank, bool bypasses_cache)
+    : bypasses_cache_(bypasses_cache) {
   for (const std::span<const isa::Operand> operands : {inputs, outputs}) {
     for (const isa::Operand& operand : operands) {
       Memory memory{operand, Dims(operand.sizes.end() - row_rank, operand.sizes.end()),
@@ -83,6 +92,7 @@ VectorInterpreter::VectorInterpreter(const isa::VectorProgram& program, std::spa
     }
     steps_.push_back(planned);
   }
+  find_chains();
   assign_slots();
   if (isa::has_reduction(program)) plan_passes();
 }
@@ -118,14 +128,46 @@ VectorInterpreter::Step VectorInterpreter::plan_step(const isa::Step& step, size
   return planned;
 }
 
+void VectorInterpreter::find_chains() {
+  using enum VectorOp;
+  std::vector<int> uses(steps_.size());
+  for (const Step& step : steps_) {
+    for (size_t argument = 0; argument < step.arity; ++argument) ++uses[step.arguments[argument]];
+  }
+  for (int index = 0; index < std::ssize(steps_); ++index) {
+    Step& step = steps_[index];
+    const bool commutes = step.op == kAdd || step.op == kMul;
+    if (step.dtype != DType::kF32 || !(commutes || step.op == kSub || step.op == kMax || step.op == kMin)) continue;
+    const auto can_extend = [&](int earlier) {
+      const Step& link = steps_[earlier];
+      return !link.chain.empty() && link.chain.size() < kMaxLinks && uses[earlier] == 1 &&
+             link.varies_by_row == step.varies_by_row;
+    };
+    int& first = step.arguments[0];
+    if (commutes && !can_extend(first) && (can_extend(step.arguments[1]) || !steps_[first].varies_by_column)) {
+      std::swap(first, step.arguments[1]);
+    }
+    if (!steps_[first].varies_by_column) continue;
+    if (can_extend(first)) {
+      steps_[first].is_deferred = true;
+      step.chain = std::exchange(steps_[first].chain, {});
+    }
+    step.chain.push_back(index);
+  }
+}
+
 // A slot is reused after its value's last use. A reduction keeps three, as later passes read it: the result, the wide
 // total and the latest run. Slot 0 is for spreading a value along the row.
 void VectorInterpreter::assign_slots() {
   std::vector<size_t> last_use(steps_.size());
+  const auto for_each_read = [&](const Step& step, const auto& visit) {
+    if (step.is_deferred) return;
+    for (size_t argument = 0; step.chain.empty() && argument < step.arity; ++argument) visit(step.arguments[argument]);
+    if (!step.chain.empty()) visit(steps_[step.chain[0]].arguments[0]);
+    for (const int link : step.chain) visit(steps_[link].arguments[1]);
+  };
   for (size_t index = 0; index < steps_.size(); ++index) {
-    for (size_t argument = 0; argument < steps_[index].arity; ++argument) {
-      last_use[steps_[index].arguments[argument]] = index;
-    }
+    for_each_read(steps_[index], [&](int used) { last_use[used] = index; });
   }
   slot_count_ = 1;
   std::vector<int> vacant;
@@ -133,17 +175,16 @@ void VectorInterpreter::assign_slots() {
     Step& step = steps_[index];
     if (is_reduction(step.op)) {
       step.slot = std::exchange(slot_count_, slot_count_ + 3);
-    } else if (step.op != VectorOp::kStore) {
+    } else if (step.op != VectorOp::kStore && !step.is_deferred) {
       if (vacant.empty()) vacant.push_back(slot_count_++);
       step.slot = vacant.back();
       vacant.pop_back();
     }
-    for (size_t argument = 0; argument < step.arity; ++argument) {
-      const int used = step.arguments[argument];
-      if (last_use[used] != index || is_reduction(steps_[used].op)) continue;
+    for_each_read(step, [&](int used) {
+      if (last_use[used] != index || is_reduction(steps_[used].op)) return;
       vacant.push_back(steps_[used].slot);
       last_use[used] = 0;
-    }
+    });
   }
 }
 
@@ -162,6 +203,16 @@ void VectorInterpreter::plan_passes() {
     }
     std::ranges::reverse(order);
   }
+}
+
+bool VectorInterpreter::is_one_sweep() const {
+  const auto is_in_place = [](const Memory& memory) {
+    return memory.column_strides.empty() || memory.column_strides == Dims{1};
+  };
+  const auto computes = [](const Step& step) {
+    return step.op == VectorOp::kOffset || (step.routine != nullptr && !step.is_deferred);
+  };
+  return std::ranges::all_of(memories_, is_in_place) && std::ranges::count_if(steps_, computes) <= 1;
 }
 
 void VectorInterpreter::run(const EngineContext& context, const Block& block, const Tile& product) const {
@@ -203,12 +254,12 @@ void VectorInterpreter::execute(int index, const Frame& frame, bool last_pass) c
     if (!steps_[index - 1].writes_through) store(step, frame);
   } else if (step.combine != nullptr) {
     reduce(step, value, frame);
-  } else {
+  } else if (!step.is_deferred) {
     value = step.writes_through && last_pass
                 ? advanced(frame.rows_in(memories_[steps_[index + 1].memory], step.element_bytes), frame.block.column,
                            step.element_bytes)
                 : frame.own_tile(step);
-    compute(step, value, frame);
+    step.chain.size() > (bypasses_cache_ ? 0 : 1) ? compute_chain(step, value, frame) : compute(step, value, frame);
   }
 }
 
@@ -256,18 +307,35 @@ void VectorInterpreter::compute(const Step& step, const Tile& out, const Frame& 
   const int64_t rows = frame.rows(step);
   const int64_t columns = frame.columns(step);
   std::array<Tile, 3> arguments;
-  // Rows that follow one another in every tile are one long row, which saves the tail of each.
   bool is_flat = rows > 1 && out.row_stride == columns;
   for (size_t index = 0; index < step.arity; ++index) {
-    const Tile& argument = arguments[index] = frame.values[step.arguments[index]];
-    const bool is_dense = argument.row_stride == columns && (argument.column_stride == 1 || columns == 1);
-    is_flat &= is_dense || (argument.row_stride == 0 && argument.column_stride == 0);
+    arguments[index] = frame.values[step.arguments[index]];
+    is_flat &= can_flatten(arguments[index], columns);
   }
   if (!is_flat) return step.routine(arguments.data(), out, rows, columns);
   for (size_t index = 0; index < step.arity; ++index) {
     arguments[index].column_stride = arguments[index].row_stride != 0 ? 1 : 0;
   }
   step.routine(arguments.data(), out, 1, rows * columns);
+}
+
+void VectorInterpreter::compute_chain(const Step& step, const Tile& out, const Frame& frame) const {
+  thread_local std::array<simd::Link, kMaxLinks> links;
+  simd::Chain chain{frame.values[steps_[step.chain[0]].arguments[0]],
+                    {links.data(), step.chain.size()},
+                    out,
+                    frame.rows(step),
+                    frame.block.columns,
+                    bypasses_cache_ && step.writes_through};
+  const auto is_dense = [&](const Tile& tile) { return tile.row_stride == chain.columns && tile.column_stride == 1; };
+  bool is_flat = is_dense(chain.first) && is_dense(out) && chain.columns > 1;
+  for (size_t index = 0; index < step.chain.size(); ++index) {
+    const Step& link = steps_[step.chain[index]];
+    links[index] = {link.op, frame.values[link.arguments[1]]};
+    is_flat &= can_flatten(links[index].operand, chain.columns);
+  }
+  if (is_flat) chain.columns *= std::exchange(chain.rows, 1);
+  run_chain_(chain);
 }
 
 void VectorInterpreter::reduce(const Step& step, Tile& value, const Frame& frame) const {

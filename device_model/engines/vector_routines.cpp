@@ -100,7 +100,14 @@ template <DType Type, class T>
 constexpr auto kRoutines = routines_for<Type, T>(std::make_index_sequence<kVectorOps.size()>());
 
 template <class T>
-void copy_elements(const Tile source, const Tile out, int64_t rows, int64_t columns) {
+void copy_elements(Tile source, Tile out, int64_t rows, int64_t columns) {
+  if (source.row_stride == columns * source.column_stride && out.row_stride == columns * out.column_stride) {
+    columns *= std::exchange(rows, 1);
+  } else if (columns < 8 && rows > columns) {  // The longer loop goes inside.
+    std::swap(rows, columns);
+    std::swap(source.row_stride, source.column_stride);
+    std::swap(out.row_stride, out.column_stride);
+  }
   for (int64_t row = 0; row < rows; ++row) {
     const T* from = source.row<T>(row);
     T* to = out.row<T>(row);

@@ -13,6 +13,10 @@ using DimsView = std::span<const int64_t>;
 
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
+// For hot paths, on values that are not negative: some hosts divide 32 bits several times faster than 64.
+constexpr int64_t quotient(int64_t value, int64_t divisor) {
+  return (value | divisor) >> 32 == 0 ? static_cast<uint32_t>(value) / static_cast<uint32_t>(divisor) : value / divisor;
+}
 
 int64_t element_count(DimsView sizes);
 Dims contiguous_strides(DimsView sizes);
@@ -30,8 +34,10 @@ std::string to_string(DimsView dims);
 inline int64_t offset_of(int64_t index, DimsView sizes, DimsView strides) {
   int64_t offset = 0;
   for (size_t axis = sizes.size(); axis-- > 1;) {
-    offset += index % sizes[axis] * strides[axis];
-    index /= sizes[axis];
+    if (index < sizes[axis]) return offset + index * strides[axis];
+    const int64_t outer = quotient(index, sizes[axis]);
+    offset += (index - outer * sizes[axis]) * strides[axis];
+    index = outer;
   }
   return sizes.empty() ? 0 : offset + index * strides[0];
 }

@@ -64,6 +64,7 @@ struct Window {
   WindowAxis x;
 
   int64_t taps() const { return y.size * x.size; }
+  bool is_dense_3x3() const { return y == WindowAxis{3, 1, y.padding, 1} && x == WindowAxis{3, 1, x.padding, 1}; }
   bool operator==(const Window&) const = default;
 
   template <class Self, class Visit>

@@ -1,4 +1,4 @@
-// No pass but fuse_attention may change a bit of any result.
+// Only fuse_attention and use_winograd may change a bit of a result. They have random tests of their own.
 #include <random>
 
 #include "compiler/ir/strides.h"
@@ -132,8 +132,8 @@ TEST(RandomGraphs, EachPassOnOrOffGivesTheSameBits) {
     const std::string& left_out = passes[seed % passes.size()];
     SCOPED_TRACE("seed " + std::to_string(seed) + ", without " + left_out);
     const Outputs expected = test.run(passes);
-    expect_same_bits(test.run({"fuse_attention"}), expected);
-    expect_same_bits(test.run({"fuse_attention", left_out}), expected);
+    expect_same_bits(test.run({"fuse_attention", "use_winograd"}), expected);
+    expect_same_bits(test.run({"fuse_attention", "use_winograd", left_out}), expected);
   }
 }
 

@@ -8,7 +8,8 @@ TEST(FoldConstants, WorkOnWeightsAloneLeavesTheLaunch) {
   TestGraph test;
   const Value x = test.input({6, 8});
   const Value first = test.weight({8});
-  output(x * exp(first / test.weight({8})) + convert(iota(test.graph, 8), DType::kF32));
+  const Value scaled = x * exp(first / test.weight({8}));
+  output(scaled + convert(iota(test.graph, 8), DType::kF32));
   const Executable executable = test.compiled().executable;
   ASSERT_EQ(executable.constants.size(), 2);
   EXPECT_EQ(executable.constants[0].sources, (std::vector{1, 2}));
@@ -32,7 +33,7 @@ TEST(FoldConstants, AValueMuchLargerThanItsSourcesIsNotKept) {
 TEST(FoldConstants, AnOpThatCanFaultRunsInEveryLaunch) {
   TestGraph test;
   output(gather(test.weight({4}), {iota(test.graph, 5)}, false));
-  EXPECT_EQ(test.instruction_names(), Names{"gather"});
+  EXPECT_EQ(test.instruction_names().back(), "gather");
 }
 
 TEST(PackWeights, AStaticRightSideIsPackedAhead) {

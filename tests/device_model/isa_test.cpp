@@ -76,7 +76,15 @@ std::vector<isa::Instruction> examples() {
                            true},
           isa::Attention{dense(0, {1, 2, 3, 4}), dense(1, {1, 1, 5, 4}), dense(2, {1, 1, 5, 2}),
                          dense(3, {1, 2, 3, 5}, kBool), dense(4, {1, 2, 3, 5}), dense(5, {1, 2, 3, 2}), 0.5F, -INFINITY,
-                         true, false}};
+                         true, false},
+          isa::Winograd{dense(0, {1, 4, 5, 2}),
+                        dense(1, {16, 1, 2, 16}),
+                        {dense(2, {1, 6, 3})},
+                        {dense(3, {1, 6, 3})},
+                        kAddInput,
+                        {{3}, {3}},
+                        2,
+                        3}};
 }
 
 Program program_of(const isa::Instruction& instruction) {

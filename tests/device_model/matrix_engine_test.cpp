@@ -98,9 +98,9 @@ TEST(Matmul, RandomLayoutsAndEpiloguesMatchTheReference) {
 }
 
 TEST(Matmul, BlockingNeverChangesAResult) {
-  const std::vector<Dims> shapes{{1, 1300, 530}, {2, 641, 130}, {53, 650, 70}, {800, 9, 40},
-                                 {410, 130, 33}, {40, 30, 600}, {110, 1290, 5}};
-  for (int seed = 0; seed < 28 && !HasFailure(); ++seed) {
+  const std::vector<Dims> shapes{{1, 1300, 530}, {2, 641, 130}, {53, 650, 70},  {800, 9, 40},
+                                 {410, 130, 33}, {40, 30, 600}, {110, 1290, 5}, {100, 650, 150}};
+  for (int seed = 0; seed < 4 * std::ssize(shapes) && !HasFailure(); ++seed) {
     Workbench bench(seed);
     const Dims& shape = shapes[seed / 4];
     check_matmul(bench, {}, shape[0], shape[1], shape[2], seed % 2 == 0,
@@ -191,12 +191,83 @@ TEST(Convolution, BlockingNeverChangesAResult) {
       {{1, 5, 10, 130}, {kThree, kThree}, 1, 20},          // Blocks of taps that end within a line of the window.
       {{1, 3, 4, 1400}, {kThree, {2}}, 2, 17},             // Several blocks of channels for each tap.
       {{2, 40, 41, 3}, {{7, 2, 3}, {7, 2, 3}}, 1, 18},     // Several blocks of rows, and joined taps.
+      {{1, 20, 130, 3}, {{16, 16}, {16, 16}}, 1, 17},      // Blocks of whole lines of the window.
+      {{2, 9, 30, 6}, {}, 2, 20},                          // Pixels that are rows of a matrix.
       {{1, 6, 7, 8}, {kThree, kThree}, 1, 300},            // Several blocks of columns.
       {{1, 21, 22, 300}, {kThree, kThree}, 0, 0},          // The same, depthwise.
       {{1, 28, 33, 19}, {{27, 1, 1}, {27, 1, 1}}, 0, 0}};  // More taps than one block holds.
-  for (int seed = 0; seed < 12 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 2 * std::ssize(shapes) && !HasFailure(); ++seed) {
     Workbench bench(seed);
     check_convolution(bench, shapes[seed / 2], seed % 2 == 0 ? Ending::kStore : Ending::kRandom);
+  }
+}
+
+using Square = std::array<float, 16>;
+
+// Applies `step` to each column of the square, then to each row.
+Square down_then_across(Square square, std::array<float, 4> (*step)(float, float, float, float)) {
+  for (const auto& [along, between] : {std::pair(4, 1), std::pair(1, 4)}) {
+    for (int line = 0; line < 4; ++line) {
+      float* first = &square[line * between];
+      const std::array<float, 4> results = step(first[0], first[along], first[2 * along], first[3 * along]);
+      for (int next = 0; next < 4; ++next) first[next * along] = results[next];
+    }
+  }
+  return square;
+}
+
+void check_winograd(Workbench& bench, const Dims& in, int64_t columns, Ending ending) {
+  const isa::Window window{{3, 1, bench.between(in[1] < 3 ? 1 : 0, 2)}, {3, 1, bench.between(in[2] < 3 ? 1 : 0, 2)}};
+  const int64_t height = in[1] + 2 * window.y.padding - 2;
+  const int64_t width = in[2] + 2 * window.x.padding - 2;
+  const Operand image = bench.input(kF32, in, {bench.pick({1, 4})});
+  const std::vector<float> pixels = bench.read_floats(image);
+  std::vector<float> matrices;
+  const Operand weights = packed(bench, {16}, in[3], columns, matrices);
+  Elements product;
+  for (int64_t row = 0; row < in[0] * height * width; ++row) {
+    const int64_t out_y = row / width % height;
+    const int64_t out_x = row % width;
+    std::vector<Square> sums(columns);
+    for (int64_t channel = 0; channel < in[3]; ++channel) {
+      Square tile{};
+      for (int point = 0; point < 16; ++point) {
+        const int64_t y = out_y / 2 * 2 - window.y.padding + point / 4;
+        const int64_t x = out_x / 2 * 2 - window.x.padding + point % 4;
+        if (y < 0 || y >= in[1] || x < 0 || x >= in[2]) continue;
+        tile[point] = pixels[((row / width / height * in[1] + y) * in[2] + x) * in[3] + channel];
+      }
+      tile = down_then_across(
+          tile, [](float a, float b, float c, float d) { return std::array{a - c, b + c, c - b, b - d}; });
+      for (int64_t index = 0; index < 16 * columns; ++index) {
+        float& sum = sums[index / 16][index % 16];
+        sum = std::fma(tile[index % 16], matrices[(index % 16 * in[3] + channel) * columns + index / 16], sum);
+      }
+    }
+    for (const Square& sum : sums) {
+      const auto fold = [](float a, float b, float c, float d) { return std::array{a + b + c, b - c - d, 0.0F, 0.0F}; };
+      product.push_back(bits_of(down_then_across(sum, fold)[out_y % 2 * 4 + out_x % 2]));
+    }
+  }
+  const ProgramBuilder epilogue = make_epilogue(bench, {1, in[0] * height * width, columns}, ending);
+  expect_results(bench, epilogue, 0, product);
+  bench.check(isa::Winograd{image, weights, epilogue.outputs, epilogue.inputs, epilogue.steps, window, height, width});
+}
+
+TEST(Winograd, RandomImagesAndEpiloguesMatchTheReference) {
+  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 7 == 0) bench.use_special_values();
+    const Dims image{bench.between(1, 2), bench.between(1, 8), bench.between(1, 13), bench.between(1, 35)};
+    check_winograd(bench, image, bench.between(1, 35), bench.pick({Ending::kStore, Ending::kRandom, Ending::kInPlace}));
+  }
+}
+
+TEST(Winograd, BlockingNeverChangesAResult) {
+  for (int seed = 0; seed < 4; ++seed) {
+    Workbench bench(seed);
+    check_winograd(bench, seed < 2 ? Dims{2, 5, 61, 3} : Dims{1, 17, 15, 41}, 130,
+                   seed % 2 == 0 ? Ending::kStore : Ending::kRandom);
   }
 }
 

@@ -1,3 +1,6 @@
+#include <numeric>
+
+#include "device_model/engines/engine.h"
 #include "tests/device_model/reference_programs.h"
 
 namespace npu::testing {
@@ -37,6 +40,49 @@ TEST(VectorEngine, RowsLongerThanOneRunReduceInTheStatedOrder) {
     const Dims& row = rows[seed % rows.size()];
     add_random_steps(bench, program, joined({bench.pick({1, 2, 3, 19})}, row), std::ssize(row), bench.between(2, 7));
     check_vector(bench, program, std::ssize(row));
+  }
+}
+
+// Runs of these ops stay in registers.
+void check_chain(Workbench& bench, const Dims& sizes, int64_t length, const Layout& layout) {
+  ProgramBuilder program;
+  int64_t value = program.load(bench.input(kF32, sizes, layout));
+  while (length-- > 0) {
+    const int64_t other = bench.one_in(3)   ? program.constant(float_of(bench.random_element(kF32)))
+                          : bench.one_in(6) ? bench.between(0, value)
+                                            : program.load(bench.input(kF32, sizes, layout));
+    value = program.apply(bench.pick({kAdd, kSub, kMul, kMax, kMin}),
+                          bench.one_in(5) ? Dims{other, value} : Dims{value, other});
+  }
+  program.store(value, bench.output(kF32, sizes, layout));
+  check_vector(bench, program);
+}
+
+TEST(VectorEngine, ChainsOfArithmeticMatchTheReference) {
+  for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 2 == 0) bench.use_special_values();
+    check_chain(bench, {bench.between(1, 5), bench.between(1, 300)}, bench.between(2, bench.pick({5, 40})),
+                {bench.pick({0, 0, 1, 2})});
+  }
+}
+
+TEST(VectorEngine, AResultTooLargeForTheCachesArrivesWhole) {
+  constexpr int64_t kCount = (8 << 20) + 77;
+  std::vector<float> memory(kCount + 32);
+  ThreadPool pool(2);
+  const isa::VectorProgram add_two{
+      {kLoad, kF32}, {kConstant, kF32, {}, bits_of(2)}, {kAdd, kF32, {0, 1}}, {kStore, kF32, {2}}};
+  // Only an aligned vector can bypass the caches.
+  const auto aligned = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory.data()) % 64 / 4);
+  for (const int64_t offset : {aligned, aligned + 1}) {
+    std::iota(memory.begin(), memory.end(), 0.0F);
+    const Operand operand{0, kF32, offset, {kCount}, {1}};
+    prepare(isa::Vector{{operand}, {operand}, add_two})(
+        {std::array{reinterpret_cast<std::byte*>(memory.data())}, pool});
+    for (int64_t index = 0; index < std::ssize(memory); ++index) {
+      ASSERT_EQ(memory[index], index >= offset && index < offset + kCount ? index + 2 : index);
+    }
   }
 }
 

@@ -28,7 +28,7 @@ def test_products(parity, kind):
             torch.bmm(*batched),
             torch.baddbmm(bias, *batched, alpha=0.25),
             a @ b[:, 0],
-            torch.addmv(bias[0], a, b[:, 1], beta=2),
+            torch.addmv(bias[: len(a)], a, b[:, 1], beta=2),
             a[0] @ b[:, 0],
         )
 
@@ -92,10 +92,15 @@ BAD_CALLS = {
     "bias_shape": lambda x: torch.addmm(x[0], x, x.t()),
     "bias_rank": lambda x: torch.addmm(x[None, :, :3], x, x.t()),
     "vector_length": lambda x: torch.mv(x, x[0, :1]),
-    "out_dtype": lambda x: torch.mm(x, x.t(), out=x.new_empty(3, 3).double()),
 }
 
 
 @pytest.mark.parametrize("name", BAD_CALLS)
 def test_bad_arguments_raise(refused, name):
     refused(BAD_CALLS[name], torch.randn(3, 4))
+
+
+def test_the_cpu_kernel_judges_a_destination_of_another_type(refused):
+    with torch_npu.fallback_policy("allow"):
+        refused(lambda x: torch.mm(x, x.t(), out=x.new_empty(3, 3).double()), torch.randn(3, 4))
+        refused(lambda x: torch.argmax(x, 0, out=x.new_empty(4)), torch.randn(3, 4))

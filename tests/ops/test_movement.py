@@ -25,7 +25,7 @@ def test_joining_and_rearranging(parity, kind):
             x.tril(-1),
             x.triu(2),
             x.flip(1, 3),
-            x.roll((1, -7), (2, 3)),
+            x.roll((1, -7), (2, 3)).contiguous(),  # As on CUDA. The CPU keeps channels last.
             x.roll(3),
             x.repeat(2, 1, 2, 1, 3),
             x.slice_scatter(x[..., :2], 3, 1, 3),

@@ -95,7 +95,6 @@ BAD_CALLS = {
     "empty_argmin": lambda x: x[:0].argmin(),
     "empty_infinity_norm": lambda x: torch.linalg.vector_norm(x[:0], math.inf),
     "narrowing_norm": lambda x: torch.linalg.vector_norm(x, dtype=torch.float16),
-    "float_indices": lambda x: torch.argmax(x, 0, out=x.new_empty(4)),
 }
 
 

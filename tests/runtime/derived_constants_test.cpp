@@ -42,6 +42,16 @@ TEST_F(DerivedConstants, AreComputedOnceForEachSourceAndDerivation) {
   EXPECT_EQ(derivations_, 3);
 }
 
+TEST_F(DerivedConstants, EndWithTheLastExecutableThatWantsThem) {
+  const Address weight = make({1, 3});
+  // Each program may be given the number of the one before.
+  for (int round = 0; round < 4; ++round) {
+    EXPECT_EQ(run(*driver_.load(deriving(VectorOp::kMul, 2, 1 << 16)), weight), (Values{1, 9}));
+    EXPECT_EQ(run(*driver_.load(deriving(VectorOp::kSub, 2, 1 << 16)), weight), (Values{0, 0}));
+  }
+  EXPECT_LT(driver_.memory_stats(0).reserved_bytes.peak, 2 << 16);
+}
+
 TEST_F(DerivedConstants, FollowEveryKindOfWrite) {
   const Address weight = make(Values(5000, 1));
   EXPECT_EQ(doubled(weight), (Values{2, 2}));

@@ -12,6 +12,24 @@ namespace npu::simd {
 // `op` on f32, or null if the plain routine serves.
 TileRoutine f32_routine(VectorOp op);
 
+// Steps on f32 that each take the last one's result, which stays in registers.
+struct Link {
+  VectorOp op;  // kAdd, kSub, kMul, kMax or kMin, with `operand` on the right.
+  Tile operand;
+};
+struct Chain {
+  Tile first;
+  std::span<const Link> links;
+  Tile out;
+  int64_t rows;
+  int64_t columns;
+  // For results too large to be cached. Other threads see them after finish_bypassing_stores().
+  bool bypasses_cache;
+};
+using RunChain = void (*)(const Chain& chain);
+RunChain chain_routine();
+void finish_bypassing_stores();
+
 // out[r][c] = source[c][r] for elements of 4 bytes.
 using Transpose = void (*)(const float* source, int64_t source_stride, float* out, int64_t out_stride, int64_t rows,
                            int64_t columns);
@@ -35,8 +53,9 @@ struct OutputStep {
 struct Strip {
   int rows = 0;
   int64_t columns = 0;
-  // Row r of the left matrix is `depth` floats at left[s * kStripRows + r], for each segment s in turn.
+  // Row r of the left matrix is `depth` floats at left[s * kStripRows + r] + left_offset, for each segment s in turn.
   const float* const* left = nullptr;
+  int64_t left_offset = 0;
   int64_t segments = 1;
   int64_t depth = 0;
   const float* panels = nullptr;
@@ -50,12 +69,28 @@ struct Strip {
   // Memory from this far past each panel is prefetched, advancing by the step for every four rows of the panel.
   int64_t prefetch_offset_bytes = 0;
   int64_t prefetch_step_bytes = 0;
+
+  // Shares the fetching of the panels that lie `distance` floats on between this strip and the next `strips - 1`.
+  void prefetch(int64_t distance, int64_t strips) {
+    prefetch_offset_bytes = distance * int64_t{sizeof(float)};
+    prefetch_step_bytes = strips <= 4 ? 64 : quotient(256 + strips - 1, strips);  // Four rows are 256 bytes.
+  }
+  void advance_prefetch() { prefetch_offset_bytes += prefetch_step_bytes * (segments * (depth / 4)); }
 };
 
 using MultiplyStrip = void (*)(const Strip& strip);
 MultiplyStrip multiply_strip();
 // Each segment is one tap: column c takes left[...][c] times that row of the panels. `depth` is unused.
 MultiplyStrip depthwise_strip();
+
+// The two transforms of the winograd instruction, on one tile. Point p is `p * point_stride` floats on, and has room
+// for whole panels.
+inline constexpr int kTilePoints = 16;
+using SpreadTile = void (*)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+SpreadTile spread_tile();
+// Writes two lines of two pixels. `columns` is a multiple of 16.
+using FoldTile = void (*)(const float* points, int64_t point_stride, int64_t columns, float* out, int64_t line_stride);
+FoldTile fold_tile();
 
 const char* target_name();
 

@@ -38,6 +38,15 @@ HWY_NOINLINE inline V fused(V a, V b, V c) {
 }
 #endif
 
+// sum = fused(a, b, sum), in the register that holds it. Left alone, GCC moves a tile's sums about and spills them.
+HWY_INLINE void accumulate(V& sum, V a, V b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = fused(a, b, sum);
+#endif
+}
+
 // Both keep `value` when it is NaN or equal to the bound, which is what x86 does with its second operand.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
 HWY_INLINE V at_least(V value, V bound) { return hn::Max(bound, value); }
@@ -46,6 +55,13 @@ HWY_INLINE V at_most(V value, V bound) { return hn::Min(bound, value); }
 HWY_INLINE V at_least(V value, V bound) { return hn::IfThenElse(hn::Gt(bound, value), bound, value); }
 HWY_INLINE V at_most(V value, V bound) { return hn::IfThenElse(hn::Lt(bound, value), bound, value); }
 #endif
+
+HWY_INLINE V add(V a, V b) { return hn::Add(a, b); }
+HWY_INLINE V sub(V a, V b) { return hn::Sub(a, b); }
+HWY_INLINE V mul(V a, V b) { return hn::Mul(a, b); }
+HWY_INLINE V div(V a, V b) { return hn::Div(a, b); }
+HWY_INLINE V max(V a, V b) { return hn::IfThenElse(hn::Eq(b, b), at_least(a, b), b); }
+HWY_INLINE V min(V a, V b) { return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b); }
 
 // For fewer elements than a vector holds. They touch no memory past those.
 HWY_INLINE V load_first(const float* from, int64_t count) {
@@ -61,6 +77,9 @@ HWY_INLINE V load_first(const float* from, int64_t count) {
 }
 
 HWY_INLINE void store_first(V value, float* to, int64_t count) {
+#if HWY_TARGET <= HWY_AVX3 && HWY_ARCH_X86
+  hn::BlendedStore(value, hn::FirstN(D(), count), D(), to);
+#else
   float lanes[kLanes];
   hn::StoreU(value, D(), lanes);
   int64_t done = 0;
@@ -69,6 +88,7 @@ HWY_INLINE void store_first(V value, float* to, int64_t count) {
     __builtin_memcpy(to + done, lanes + done, piece * sizeof(float));
     done += piece;
   }
+#endif
 }
 
 }  // namespace npu::simd::HWY_NAMESPACE

@@ -20,7 +20,7 @@ constexpr int widest(int rows) {
   return rows <= 2 || HWY_TARGET != HWY_AVX2 ? 4 : 2;
 }
 
-// The sums of `Rows` by `Width` vectors. With `Ragged`, the width is one vector, of which only `lanes` are in use.
+// The sums of `Rows` by `Width` vectors. With `Ragged`, only `lanes` of the last vector are in use.
 template <int Rows, int Width, bool Ragged>
 struct Sums {
   static constexpr int kPanels = ceil_div(Width * kLanes, kPanelColumns);
@@ -28,7 +28,10 @@ struct Sums {
   V sums[Rows][Width];
   int64_t lanes;
 
-  HWY_INLINE V load(const float* from) const { return Ragged ? load_first(from, lanes) : hn::LoadU(D(), from); }
+  static constexpr bool is_ragged(int part) { return Ragged && part == Width - 1; }
+  HWY_INLINE V load(const float* row, int part) const {
+    return is_ragged(part) ? load_first(row + part * kLanes, lanes) : hn::LoadU(D(), row + part * kLanes);
+  }
 
   template <class Function>
   HWY_INLINE void each(const Function& function) {
@@ -45,12 +48,16 @@ struct Sums {
 
   HWY_INLINE void multiply_row(const float* const* left, int64_t k, const float* panel, int64_t panel_stride) {
     V right[Width];
+    // The widest tiles read L2 faster than the hardware fetches ahead.
+    if constexpr (kLanes == 16 && Rows > 3 && Width == 4) {
+      NPU_UNROLLED for (int index = 0; index < kPanels; ++index) {
+        __builtin_prefetch(panel + index * panel_stride + 6 * kPanelColumns, 0, 3);
+      }
+    }
     NPU_UNROLLED for (int part = 0; part < Width; ++part) right[part] = load_panel(panel, panel_stride, part);
     NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
       const V factor = hn::Set(D(), left[row][k]);
-      NPU_UNROLLED for (int part = 0; part < Width; ++part) {
-        sums[row][part] = fused(factor, right[part], sums[row][part]);
-      }
+      NPU_UNROLLED for (int part = 0; part < Width; ++part) accumulate(sums[row][part], factor, right[part]);
     }
   }
 
@@ -60,7 +67,8 @@ struct Sums {
     uintptr_t ahead = reinterpret_cast<uintptr_t>(panel) + strip.prefetch_offset_bytes;
     for (int64_t segment = 0; segment < strip.segments; ++segment) {
       const float* left[Rows];
-      NPU_UNROLLED for (int row = 0; row < Rows; ++row) left[row] = strip.left[segment * kStripRows + row];
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) left[row] =
+          strip.left[segment * kStripRows + row] + strip.left_offset;
       int64_t k = 0;
       for (; k + 4 <= depth; k += 4, panel += 4 * kPanelColumns) {
         NPU_UNROLLED for (int index = 0; index < kPanels; ++index) {
@@ -81,13 +89,13 @@ struct Sums {
       V weights[Width];
       NPU_UNROLLED for (int part = 0; part < Width; ++part) weights[part] = load_panel(panel, strip.panel_stride, part);
       each([&](V& sum, int row, int part)
-               NPU_INLINED { sum = fused(load(left[row] + column + part * kLanes), weights[part], sum); });
+               NPU_INLINED { sum = fused(load(left[row] + column, part), weights[part], sum); });
     }
   }
 
   HWY_INLINE void apply(const OutputStep& step, int64_t column) {
     const auto operand = [&](int row, int part)
-                             NPU_INLINED { return load(step.data + row * step.row_stride + column + part * kLanes); };
+                             NPU_INLINED { return load(step.data + row * step.row_stride + column, part); };
     if (step.op == VectorOp::kAdd) {
       each([&](V& sum, int row, int part) NPU_INLINED { sum = hn::Add(sum, operand(row, part)); });
     } else if (step.op == VectorOp::kMul) {
@@ -103,17 +111,16 @@ struct Sums {
 template <bool Depthwise, int Rows, int Width, bool Ragged>
 HWY_INLINE void compute_tile(const Strip& strip, int64_t column) {
   Sums<Rows, Width, Ragged> tile;
-  tile.lanes = strip.columns - column;
+  tile.lanes = strip.columns - column - (Width - 1) * kLanes;
   if (strip.resume) {
-    tile.each([&](V& sum, int row, int part) NPU_INLINED {
-      sum = tile.load(strip.partial + row * strip.partial_stride + column + part * kLanes);
-    });
+    tile.each([&](V& sum, int row, int part)
+                  NPU_INLINED { sum = tile.load(strip.partial + row * strip.partial_stride + column, part); });
   } else {
     tile.each([](V& sum, int, int) NPU_INLINED { sum = hn::Zero(D()); });
   }
   const float* panel = strip.panels + column / kPanelColumns * strip.panel_stride + column % kPanelColumns;
   if constexpr (Depthwise) {
-    tile.multiply_depthwise(strip, panel, column);
+    tile.multiply_depthwise(strip, panel, column + strip.left_offset);
   } else {
     tile.multiply(strip, panel);
   }
@@ -122,7 +129,7 @@ HWY_INLINE void compute_tile(const Strip& strip, int64_t column) {
   const int64_t out_stride = strip.out_stride;
   tile.each([&](V& sum, int row, int part) NPU_INLINED {
     float* to = out + row * out_stride + part * kLanes;
-    Ragged ? store_first(sum, to, tile.lanes) : hn::StoreU(sum, D(), to);
+    tile.is_ragged(part) ? store_first(sum, to, tile.lanes) : hn::StoreU(sum, D(), to);
   });
 }
 
@@ -133,6 +140,10 @@ HWY_NOINLINE void compute_columns(const Strip& strip, int64_t column) {
     compute_tile<Depthwise, Rows, Width, false>(strip, column);
   }
   if (column == strip.columns) return;
+  // One vector's sums are too few to hide their latency.
+  if constexpr (Width == 2 && kLanes == 16 && !Depthwise) {
+    if (strip.columns - column > kLanes) return compute_tile<Depthwise, Rows, 2, true>(strip, column);
+  }
   if constexpr (Width > 1) {
     compute_columns<Depthwise, Rows, Width / 2>(strip, column);
   } else if constexpr (kLanes > 1) {

@@ -13,12 +13,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace npu::simd::HWY_NAMESPACE {
 
-HWY_INLINE V add(V a, V b) { return hn::Add(a, b); }
-HWY_INLINE V sub(V a, V b) { return hn::Sub(a, b); }
-HWY_INLINE V mul(V a, V b) { return hn::Mul(a, b); }
-HWY_INLINE V div(V a, V b) { return hn::Div(a, b); }
-HWY_INLINE V max(V a, V b) { return hn::IfThenElse(hn::Eq(b, b), at_least(a, b), b); }
-HWY_INLINE V min(V a, V b) { return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b); }
 HWY_INLINE V neg(V a) { return hn::Neg(a); }
 HWY_INLINE V abs(V a) { return hn::Abs(a); }
 HWY_INLINE V sqrt(V a) { return hn::Sqrt(a); }
