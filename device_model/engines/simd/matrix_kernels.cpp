@@ -46,10 +46,10 @@ struct Sums {
     return hn::LoadU(D(), panel + column / kPanelColumns * panel_stride + column % kPanelColumns);
   }
 
+  template <bool FetchesAhead>
   HWY_INLINE void multiply_row(const float* const* left, int64_t k, const float* panel, int64_t panel_stride) {
     V right[Width];
-    // The widest tiles read L2 faster than the hardware fetches ahead.
-    if constexpr (kLanes == 16 && Rows > 3 && Width == 4) {
+    if constexpr (FetchesAhead) {
       NPU_UNROLLED for (int index = 0; index < kPanels; ++index) {
         __builtin_prefetch(panel + index * panel_stride + 6 * kPanelColumns, 0, 3);
       }
@@ -61,6 +61,7 @@ struct Sums {
     }
   }
 
+  template <bool FetchesAhead>
   HWY_INLINE void multiply(const Strip& strip, const float* panel) {
     const int64_t depth = strip.depth;
     const int64_t panel_stride = strip.panel_stride;
@@ -76,10 +77,10 @@ struct Sums {
         }
         ahead += strip.prefetch_step_bytes;
         NPU_UNROLLED for (int next = 0; next < 4; ++next) {
-          multiply_row(left, k + next, panel + next * kPanelColumns, panel_stride);
+          multiply_row<FetchesAhead>(left, k + next, panel + next * kPanelColumns, panel_stride);
         }
       }
-      NPU_ROLLED for (; k < depth; ++k, panel += kPanelColumns) multiply_row(left, k, panel, panel_stride);
+      NPU_ROLLED for (; k < depth; ++k, panel += kPanelColumns) multiply_row<false>(left, k, panel, panel_stride);
     }
   }
 
@@ -93,13 +94,22 @@ struct Sums {
     }
   }
 
+  template <V (*Function)(V, V)>
+  HWY_INLINE void combine(const float* operand, int64_t row_stride) {
+    V values[Width];
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row, operand += row_stride) {
+      if (row == 0 || row_stride != 0) {
+        NPU_UNROLLED for (int part = 0; part < Width; ++part) values[part] = load(operand, part);
+      }
+      NPU_UNROLLED for (int part = 0; part < Width; ++part) sums[row][part] = Function(sums[row][part], values[part]);
+    }
+  }
+
   HWY_INLINE void apply(const OutputStep& step, int64_t column) {
-    const auto operand = [&](int row, int part)
-                             NPU_INLINED { return load(step.data + row * step.row_stride + column, part); };
     if (step.op == VectorOp::kAdd) {
-      each([&](V& sum, int row, int part) NPU_INLINED { sum = hn::Add(sum, operand(row, part)); });
+      combine<add>(step.data + column, step.row_stride);
     } else if (step.op == VectorOp::kMul) {
-      each([&](V& sum, int row, int part) NPU_INLINED { sum = hn::Mul(sum, operand(row, part)); });
+      combine<mul>(step.data + column, step.row_stride);
     } else if (step.op == VectorOp::kMax) {
       each([&](V& sum, int, int) NPU_INLINED { sum = at_least(sum, hn::Set(D(), step.bound)); });
     } else {
@@ -121,8 +131,11 @@ HWY_INLINE void compute_tile(const Strip& strip, int64_t column) {
   const float* panel = strip.panels + column / kPanelColumns * strip.panel_stride + column % kPanelColumns;
   if constexpr (Depthwise) {
     tile.multiply_depthwise(strip, panel, column + strip.left_offset);
+  } else if (kLanes == 16 && Rows > 4 && Width == 4 && strip.segments * strip.depth > 160) {
+    // The widest tiles read L2 faster than the hardware fetches ahead.
+    tile.template multiply<true>(strip, panel);
   } else {
-    tile.multiply(strip, panel);
+    tile.template multiply<false>(strip, panel);
   }
   for (const OutputStep& step : strip.steps) tile.apply(step, column);
   float* const out = strip.out + column;
