@@ -38,7 +38,8 @@ std::optional<Dims> reshaped_strides(const Dims& shape, const Dims& strides, con
     if (runs.back() % new_shape[axis] != 0) return std::nullopt;
     result[axis] = run_strides.back();
     run_strides.back() *= new_shape[axis];
-    if ((runs.back() /= new_shape[axis]) > 1) continue;
+    runs.back() /= new_shape[axis];
+    if (runs.back() > 1) continue;
     runs.pop_back();
     run_strides.pop_back();
   }

@@ -37,7 +37,8 @@ int64_t range_length(Value start, Value end, Value step, DType dtype) {
     const auto exact = [](Value value) -> __int128 {
       return from_immediate<int64_t>(value.node().as<op::Constant>()->bits, value.dtype());
     };
-    length = static_cast<double>((exact(end) - exact(start) + exact(step) - (stride > 0 ? 1 : -1)) / exact(step));
+    const int64_t count = (exact(end) - exact(start) + exact(step) - (stride > 0 ? 1 : -1)) / exact(step);
+    length = static_cast<double>(count);
   }
   return static_cast<int64_t>(length);
 }

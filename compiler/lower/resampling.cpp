@@ -40,8 +40,7 @@ Value nearest(Value x, const Resize& resize) {
   const auto& [axis, from, to, scale] = resize;
   if (to == from || to == 2 * from) {
     // Some of the CPU's kernels ignore the scale at these sizes and some do not.
-    NPU_SUPPORTS(scale <= 0 || scale == static_cast<double>(to / from), "the scale ", scale,
-                 " disagrees with the sizes");
+    NPU_SUPPORTS(scale <= 0 || scale == (to == from ? 1 : 2), "the scale ", scale, " disagrees with the sizes");
     if (to == from) return x;
     Dims doubled = x.shape();
     doubled.insert(doubled.begin() + axis + 1, 2);

@@ -30,7 +30,7 @@ Value replace_non_finite(const Call& call) {
 }  // namespace
 
 void add_unary_ops(OpTable& table) {
-  const auto pointwise = [&](std::initializer_list<std::string> names, auto lower) {
+  const auto pointwise = [&](std::initializer_list<std::string> names, const auto& lower) {
     define(table, names, OpKind::kPointwise, lower);
   };
   const auto to_float = [&](const std::string& name, const std::function<Value(Value)>& formula) {

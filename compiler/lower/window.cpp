@@ -5,7 +5,7 @@
 namespace npu::compiler {
 
 Dims per_axis(const Call& call, size_t index, int64_t rank, const char* name) {
-  const Dims given = call.integers(index);
+  Dims given = call.integers(index);
   if (given.size() == 1) return Dims(rank, given[0]);
   NPU_CHECK(std::ssize(given) == rank, "expected ", name, " to be a single integer or a list of ", rank,
             " values, but got ", to_string(given));

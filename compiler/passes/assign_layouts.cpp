@@ -53,6 +53,7 @@ class LayoutAssigner {
  public:
   Value assign(Rewriter& rewriter, const Node& old, NodeId id) {
     std::vector<Value> inputs;
+    inputs.reserve(old.inputs.size());
     for (const NodeId input : old.inputs) inputs.push_back(rewriter[input]);
     if (old.is<op::Reshape>()) return assign_reshape(inputs[0], old.shape);
     const bool runs_program = old.is<op::Map>() || old.is<op::Reduce>() || old.is<op::Assemble>();

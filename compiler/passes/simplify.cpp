@@ -84,6 +84,7 @@ Value narrow_map(Value value) {
   }
   if (shape == node.shape) return value;
   std::vector<Value> inputs;
+  inputs.reserve(node.inputs.size());
   for (const NodeId input : node.inputs) {
     inputs.push_back(simplified(view({value.graph(), input}, identity_view(node.rank()), shape)));
   }

@@ -68,7 +68,8 @@ std::vector<ProfileRow> stop_profile() {
   return std::exchange(profile_rows, {});
 }
 
-LoweredProgram::LoweredProgram(compiler::Graph graph, compiler::OriginNames origins, const compiler::Options& options) {
+LoweredProgram::LoweredProgram(compiler::Graph graph, const compiler::OriginNames& origins,
+                               const compiler::Options& options) {
   for (const compiler::Output& output : graph.outputs) {
     results_.push_back({graph[output.node].shape, output.strides, to_scalar_type(graph[output.node].dtype)});
   }

@@ -49,7 +49,7 @@ std::vector<ProfileRow> stop_profile();
 
 class LoweredProgram {
  public:
-  LoweredProgram(compiler::Graph graph, compiler::OriginNames origins, const compiler::Options& options);
+  LoweredProgram(compiler::Graph graph, const compiler::OriginNames& origins, const compiler::Options& options);
 
   const std::vector<ResultLayout>& results() const { return results_; }
   int64_t arena_bytes() const { return fast_.program.arena_bytes; }

@@ -113,7 +113,8 @@ int64_t WindowRows::point(const float* start, int64_t row, const DepthBlock& blo
                           : kPadding.data();
       }
     }
-    if ((tap_x += step) < window_x.size) continue;
+    tap_x += step;
+    if (tap_x < window_x.size) continue;
     tap_x = 0;
     ++tap_y;
   }

@@ -61,6 +61,7 @@ bool expose_transpose(std::vector<isa::Operand*>& operands, int64_t split) {
 Routine prepare_routine(const isa::Vector& instruction) {
   isa::Vector shaped = instruction;
   std::vector<isa::Operand*> operands;
+  operands.reserve(shaped.outputs.size() + shaped.inputs.size());
   for (isa::Operand& operand : shaped.outputs) operands.push_back(&operand);
   for (isa::Operand& operand : shaped.inputs) operands.push_back(&operand);
   const Dims& sizes = operands[0]->sizes;
@@ -100,9 +101,11 @@ Routine prepare_routine(const isa::Vector& instruction) {
       for (int64_t index = begin; index < end; ++index) {
         interpreter.run(context, {first_row + row, std::min(block_rows, rows - row), column,
                                   std::min(block_columns, columns - column)});
-        if ((column += block_columns) < columns) continue;
+        column += block_columns;
+        if (column < columns) continue;
         column = 0;
-        if ((row += block_rows) < rows) continue;
+        row += block_rows;
+        if (row < rows) continue;
         row = 0;
         first_row += rows;
       }

@@ -192,6 +192,7 @@ TEST(Validator, MutatedInstructionsAreRefusedOrStayInsideTheirBuffers) {
   std::vector<std::byte> memory((kBuffers + 1) * kStride);
   AddressSpace space;
   std::vector<uint64_t> addresses;
+  addresses.reserve(kBuffers);
   for (int64_t buffer = 0; buffer < kBuffers; ++buffer) {
     addresses.push_back(space.import({&memory[buffer * kStride + kBufferBytes], kBufferBytes}, isa::Access::kWrite));
   }

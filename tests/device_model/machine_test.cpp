@@ -179,7 +179,7 @@ TEST(AddressSpaceDeathTest, TheHostCannotDereferenceADeviceAddress) {
   AddressSpace memory;
   const uint64_t address = memory.map(64);
   ASSERT_NE(address, 0);
-  EXPECT_DEATH(std::exit(*reinterpret_cast<volatile int*>(address) * 0), "");
+  EXPECT_DEATH(std::exit(*std::bit_cast<volatile int*>(address) * 0), "");
 }
 
 TEST(AddressSpace, LiveRegionsKeepTheirContentsAsOthersComeAndGo) {

@@ -131,6 +131,7 @@ TEST_F(Launches, MisuseIsRefusedBeforeAnythingIsSubmitted) {
 
 TEST_F(Launches, HostThreadsShareTheDriver) {
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (int thread = 0; thread < 4; ++thread) {
     threads.emplace_back([this, thread] {
       const Stream stream{0, thread / 2};

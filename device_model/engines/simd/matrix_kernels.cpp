@@ -65,7 +65,7 @@ struct Sums {
   HWY_INLINE void multiply(const Strip& strip, const float* panel) {
     const int64_t depth = strip.depth;
     const int64_t panel_stride = strip.panel_stride;
-    uintptr_t ahead = reinterpret_cast<uintptr_t>(panel) + strip.prefetch_offset_bytes;
+    const std::byte* ahead = reinterpret_cast<const std::byte*>(panel) + strip.prefetch_offset_bytes;
     for (int64_t segment = 0; segment < strip.segments; ++segment) {
       const float* left[Rows];
       NPU_UNROLLED for (int row = 0; row < Rows; ++row) left[row] =
@@ -73,7 +73,7 @@ struct Sums {
       int64_t k = 0;
       for (; k + 4 <= depth; k += 4, panel += 4 * kPanelColumns) {
         NPU_UNROLLED for (int index = 0; index < kPanels; ++index) {
-          __builtin_prefetch(reinterpret_cast<const float*>(ahead) + index * panel_stride, 0, 2);
+          __builtin_prefetch(ahead + index * panel_stride * sizeof(float), 0, 2);
         }
         ahead += strip.prefetch_step_bytes;
         NPU_UNROLLED for (int next = 0; next < 4; ++next) {
