@@ -17,5 +17,6 @@ def register_device() -> None:
         sys.modules[f"torch.npu.{submodule}"] = getattr(npu, submodule)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     private_torch.route_byteswap_through_host()
+    private_torch.predict_channels_last_convolutions()
     ascend.disable_ascend_branches()
     atexit.register(_C.prepare_for_exit)

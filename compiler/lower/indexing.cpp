@@ -1,6 +1,7 @@
-// Reading elements at places that a tensor gives. The device checks each index as it reads it.
+// Reading and replacing elements at places that a tensor gives. The device checks each index as it reads it.
 #include "compiler/lower/axes.h"
 #include "compiler/lower/families.h"
+#include "compiler/lower/formulas.h"
 
 namespace npu::compiler {
 namespace {
@@ -50,6 +51,29 @@ Value gather_elements(const Call& call) {
   return reshape(gather(transpose(unsqueeze(source, rank), axis, rank), {index}, false), shape);
 }
 
+// Each place looks for the last index that names it, which suits the few indices of a cache update.
+Value index_copy(const Call& call) {
+  constexpr int64_t kMaxComparisons = 1 << 24;
+  const Value self = call.tensor(0);
+  const Value source = call.tensor(3);
+  const int64_t axis = wrap_axis(call.integer(1), self.rank());
+  const Value index = call.tensor(2);
+  NPU_SUPPORTS(self.count() > 0 && self.rank() > 0 && index.rank() == 1 && index.dtype() == DType::kI64,
+               "the tensor is empty or 0-D, or its index is not a vector of int64");
+  Dims shape = self.shape();
+  shape[axis] = index.count();
+  NPU_SUPPORTS(source.shape() == shape && source.dtype() == self.dtype(), "the source does not fit");
+  NPU_SUPPORTS(index.count() <= std::max(kMaxComparisons, self.count()) / self.size(axis), "it has too many indices");
+  if (index.count() == 0) return self;
+  const Value places = iota(call.graph, self.size(axis));
+  const Value checked = take_along(places, 0, index);
+  const Value candidates =
+      select(equal(unsqueeze(places, 1), checked), iota(call.graph, index.count()), constant_like(index, -1));
+  const Value last = pick(reduce(VectorOp::kReduceMax, candidates, {1}), 1, 0);
+  const Value is_kept = with_trailing_axes(less(last, 0), self.rank() - 1 - axis);
+  return choose(is_kept, self, take_along(source, axis, maximum(last, 0)));
+}
+
 // NumPy's advanced indexing.
 Value index_by_tensors(const Call& call) {
   const Value self = call.tensor(0);
@@ -95,6 +119,7 @@ void add_indexing_ops(OpTable& table) {
   define(table, {"embedding"}, OpKind::kContiguous, embedding);
   define(table, {"index_select"}, OpKind::kContiguous, index_select);
   define(table, {"gather"}, OpKind::kContiguous, gather_elements);
+  define(table, {"index_copy"}, OpKind::kContiguous, index_copy);
   define(table, {"index.Tensor"}, OpKind::kContiguous, index_by_tensors);
   define(table, {"_unsafe_index.Tensor"}, OpKind::kCompiledOnly, index_by_tensors);
 }

@@ -21,6 +21,8 @@ namespace {
 using compiler::OpKind;
 
 constexpr size_t kCachedPlans = 4096;
+// Each is a word of the launch command, which must fit the ring.
+constexpr size_t kMaxTensors = 32768;
 
 enum Tag : uint64_t { kNone = uint64_t{1} << 40, kTensor, kInteger, kFloat, kFlag, kText, kList, kOther };
 
@@ -182,6 +184,7 @@ LoweredKernel::Plan LoweredKernel::make_plan(const c10::FunctionSchema& schema, 
     call.arguments.push_back(reader.read(schema.arguments()[index], arguments[index], is_static));
   }
   if (!destinations_.empty()) call.out_dtype = to_dtype(arguments[destinations_[0]].toTensor().scalar_type());
+  NPU_SUPPORTS(reader.tensors.size() <= kMaxTensors, "it has more than ", kMaxTensors, " tensors");
   const compiler::Results results = entry_.lower(call);
   NPU_SUPPORTS(destinations_.empty() || destinations_.size() == results.size(), "it has a result that the NPU omits");
 
@@ -252,7 +255,10 @@ void LoweredKernel::operator()(const c10::OperatorHandle& op, c10::DispatchKeySe
   plan->program->launch(found.words, found.device);
   for (size_t index = 0; !plan->writes_destinations && index < destinations_.size(); ++index) {
     const at::Tensor& destination = arguments[destinations_[index]].toTensor();
-    at::native::resize_output(destination, results[index].sizes());
+    if (at::native::resize_output(destination, results[index].sizes())) {
+      backend::set_geometry(destination, results[index].sizes(), results[index].strides(),
+                            destination.storage_offset());
+    }
     copy_on_device(destination, results[index]);
     results[index] = destination;
   }

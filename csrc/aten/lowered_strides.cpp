@@ -87,7 +87,7 @@ Dims result_strides(OpKind kind, size_t index, const Dims& shape, std::span<cons
     case OpKind::kConcatenate:
       return channels_last_if(std::ranges::all_of(tensors, is_channels_last));
     case OpKind::kAttention:
-      if (index == 0) return compiler::dense_strides(shape, {0, 2, 1, 3});
+      if (index == 0 && first.numel() > 0) return at::infer_dense_strides(shape, first.strides());
       break;
     default:
       break;

@@ -1,5 +1,8 @@
+import itertools
+
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from torch_npu.compat.private_torch import constant_under_compile, private_use_backend_name
 
@@ -17,3 +20,16 @@ def test_byteswap_works_on_either_device(device):
     tensor = torch.tensor([0x0102, 0x0304], dtype=torch.int16).to(device)
     tensor.untyped_storage().byteswap(torch.int16)
     assert tensor.tolist() == [0x0201, 0x0403]
+
+
+@pytest.mark.parametrize(
+    "formats", list(itertools.product([torch.contiguous_format, torch.channels_last], repeat=2)), ids=str
+)
+def test_fake_and_real_convolutions_have_the_same_strides(formats):
+    image, weight = (
+        torch.randn(shape).to("npu", memory_format=layout)
+        for shape, layout in zip([(2, 4, 5, 5), (6, 4, 3, 3)], formats, strict=True)
+    )
+    with FakeTensorMode() as mode:
+        fake = torch.conv2d(mode.from_tensor(image), mode.from_tensor(weight))
+    assert fake.stride() == torch.conv2d(image, weight).stride() == torch.conv2d(image.cpu(), weight.cpu()).stride()

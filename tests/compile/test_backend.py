@@ -104,6 +104,35 @@ def test_an_op_that_reads_storage_sees_the_layout_of_eager_mode():
     assert_matches_cpu(lambda x: (x.t() + 1)[1:].as_strided((2, 2), (1, 3), 1) * 2, torch.randn(4, 5))
 
 
+@torch.library.custom_op("compile_tests::column_major", mutates_args=())
+def column_major(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return x.t().contiguous().t(), x + 1
+
+
+# Tracing is told that the first result is contiguous, which it is not.
+column_major.register_fake(lambda x: (torch.empty_like(x), torch.empty_like(x)))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_eager_result_is_given_the_layout_that_tracing_predicted(dynamic):
+    def function(x):
+        first, second = column_major(x)
+        return first.flatten(), first.contiguous(), second
+
+    assert assert_matches_cpu(function, torch.randn(4, 5), dynamic=dynamic)[1].is_contiguous()
+
+
+@pytest.mark.parametrize("first", [nn.Conv2d, nn.ConvTranspose2d])
+def test_a_channels_last_model_gets_the_gradients_of_the_cpu(first):
+    model = nn.Sequential(first(4, 4, 3), nn.GroupNorm(2, 4), nn.Conv2d(4, 4, 3)).to(memory_format=torch.channels_last)
+    on_device, x = copy.deepcopy(model).npu(), torch.randn(2, 4, 8, 8).contiguous(memory_format=torch.channels_last)
+    model(x).square().mean().backward()
+    with torch_npu.fallback_policy("allow"):
+        compiled(on_device)(x.npu()).square().mean().backward()
+    for actual, expected in zip(on_device.parameters(), model.parameters(), strict=True):
+        torch.testing.assert_close(actual.grad.cpu(), expected.grad)
+
+
 def test_cpu_and_mixed_graphs_run_where_their_tensors_are():
     x = torch.randn(4)
     torch.testing.assert_close(compiled(lambda x: x.exp() + 1)(x), x.exp() + 1)

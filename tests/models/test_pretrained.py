@@ -65,9 +65,10 @@ def test_output_matches_the_cpu(case, compiled):
     assert (torch_npu.stats()["compiles"] > 0) == compiled
 
 
-def test_greedy_generation_equals_the_cpus():
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_greedy_generation_equals_the_cpus(cache):
     model, inputs, _ = prompt("distilbert/distilgpt2")
-    options = {"do_sample": False, "min_new_tokens": 32, "max_new_tokens": 32}
+    options = {"do_sample": False, "min_new_tokens": 32, "max_new_tokens": 32, "cache_implementation": cache}
     expected = model.generate(**inputs, **options)
     on_device = copy.deepcopy(model).to("npu")
     assert on_device.lm_head.weight is on_device.transformer.wte.weight

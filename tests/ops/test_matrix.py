@@ -84,6 +84,11 @@ def test_attention(parity, kind, key_heads):
     parity(apply, query, key, value, *([] if mask is None else [mask]))
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3)])
+def test_attention_is_laid_out_like_its_query(eager_parity, order):
+    eager_parity(lambda q: F.scaled_dot_product_attention(q, q, q), torch.randn(2, 3, 5, 8).permute(order))
+
+
 BAD_CALLS = {
     "depth": lambda x: x @ x,
     "rank": lambda x: torch.mm(x[None], x.t()),

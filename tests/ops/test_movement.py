@@ -51,6 +51,35 @@ def test_indexing(parity, kind):
     parity(apply, INPUTS[kind](), torch.tensor([2, 0, 2, 1]), torch.randint(0, 5, (2, 2, 4, 7)), tolerance=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
+def test_index_copy_updates_a_cache(parity, dtype):
+    def apply(cache, index, new):
+        return (
+            cache.index_copy(-2, index[:1], new[:, :1]),
+            cache.index_copy(1, index[:0], new[:, :0]),
+            cache.index_copy_(1, index, new),
+        )
+
+    cache, new = (torch.randn(2, length, 4).mul(3).to(dtype) for length in (7, 3))
+    parity(apply, cache, torch.tensor([6, 0, 3]), new, tolerance=0)
+
+
+@pytest.mark.parametrize("bad", [-1, 7])
+def test_index_copy_checks_its_indices(bad):
+    with pytest.raises(IndexError, match=f"index {bad} is out of range"):
+        torch.zeros(7).npu().index_copy(0, torch.tensor([bad]).npu(), torch.ones(1).npu()).cpu()
+
+
+def test_more_tensors_than_a_command_holds_are_joined_on_the_cpu():
+    with torch_npu.fallback_policy("allow"):
+        assert torch.cat([torch.ones(1).npu()] * 70000).sum().item() == 70000
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+def test_a_resized_destination_is_laid_out_like_a_new_result(eager_parity):
+    eager_parity(lambda x: torch.add(x.t(), 1, out=x.new_empty(3)), torch.randn(3, 4))
+
+
 def test_embedding(parity):
     def apply(table, ids):
         return F.embedding(ids, table), F.embedding(ids.t().int(), table), F.embedding(ids[0, 0], table)

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
+from torch._prims_common import suggest_memory_format
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -43,3 +44,17 @@ def route_byteswap_through_host() -> None:
         storage.copy_(host)
 
     torch.UntypedStorage._byteswap = byteswap  # type: ignore[method-assign, assignment]
+
+
+def predict_channels_last_convolutions() -> None:
+    """Tracing takes every out-of-tree convolution to be contiguous. The NPU's follows its arguments."""
+    predict = torch._C._conv_determine_backend_memory_format
+
+    @functools.wraps(predict)
+    def memory_format(image: torch.Tensor, weight: torch.Tensor, backend: Any) -> torch.memory_format:
+        if image.device.type != "npu":
+            return predict(image, weight, backend)
+        image_format = suggest_memory_format(image)
+        return suggest_memory_format(weight) if image_format == torch.contiguous_format else image_format
+
+    torch._C._conv_determine_backend_memory_format = memory_format  # type: ignore[assignment]

@@ -7,6 +7,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from torch_npu.compat.private_compile import AtenOp, schema_of
 from torch_npu.compiler.capability import Role, assign_roles, tensors_of
+from torch_npu.compiler.layout import conform, promised_strides
 from torch_npu.compiler.options import Options
 from torch_npu.compiler.region import Region
 
@@ -78,6 +79,8 @@ def partition(module: GraphModule, static_positions: Iterable[int], options: Opt
         if isinstance(step, Node):
             for node in [*partitioner.ordered(partitioner.free_nodes_for([step]) - copies.keys()), step]:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
+            if strides := promised_strides(step):
+                copies[step] = graph.call_function(conform, (copies[step], strides))
         elif outputs := partitioner.ordered(step & needed):
             region = Region(
                 device=tensors_of(outputs[0])[0].device,

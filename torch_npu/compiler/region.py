@@ -11,23 +11,11 @@ from torch.fx import Node, map_arg
 
 from torch_npu._C import compiler as native
 from torch_npu._stats import count_compile
-from torch_npu.compat.private_compile import traced_value
 from torch_npu.compiler import lowering
+from torch_npu.compiler.layout import conform, promised_strides, strides_like, traced_strides
 from torch_npu.compiler.options import Options
 
 _log = logging.getLogger("torch_npu.compiler")
-
-
-def _strides_like(traced: torch.Tensor, shape: list[int]) -> list[int]:
-    """Strides with no gaps, in the order that tracing gave the tensor: later views count on it."""
-    traced_strides = [traced_value(stride) or 0 for stride in traced.stride()]
-    # Of two axes with one stride, the one of size 1 is the inner.
-    order = sorted(range(len(shape)), key=lambda axis: (traced_strides[axis], shape[axis] != 1, -axis))
-    strides, stride = [0] * len(shape), 1
-    for axis in order:
-        strides[axis] = stride
-        stride *= max(shape[axis], 1)
-    return strides
 
 
 @dataclass(eq=False)
@@ -66,7 +54,7 @@ class Region:
             _log.debug("A region runs op by op for these sizes: %s", refusal)
             return None
         for node in self.outputs:
-            values[node].mark_output(_strides_like(node.meta["val"], values[node].shape))
+            values[node].mark_output(strides_like(traced_strides(node.meta["val"]), values[node].shape))
         start = time.perf_counter()
         program = importer.compile(set(self.options.disabled_passes), self.options.new_dump())
         _log.debug(
@@ -88,4 +76,6 @@ class Region:
             values[node] = node.target(
                 *map_arg(node.args, values.__getitem__), **map_arg(node.kwargs, values.__getitem__)
             )
+            if strides := promised_strides(node):
+                values[node] = conform(values[node], strides)
         return [values[node] for node in self.outputs]
