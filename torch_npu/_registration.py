@@ -15,6 +15,7 @@ def register_device() -> None:
     # Without these, `from torch.npu.amp import autocast` would load a second copy of the submodule.
     for submodule in ("amp", "memory", "random", "streams"):
         sys.modules[f"torch.npu.{submodule}"] = getattr(npu, submodule)
+        private_torch.hide_from_dynamo(getattr(npu, submodule))
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     private_torch.route_byteswap_through_host()
     private_torch.predict_channels_last_convolutions()

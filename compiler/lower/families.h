@@ -12,6 +12,7 @@ void add_comparison_ops(OpTable& table);
 void add_convolution_ops(OpTable& table);
 void add_factory_ops(OpTable& table);
 void add_indexing_ops(OpTable& table);
+void add_loss_ops(OpTable& table);
 void add_matrix_ops(OpTable& table);
 void add_movement_ops(OpTable& table);
 void add_normalization_ops(OpTable& table);

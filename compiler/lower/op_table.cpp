@@ -17,8 +17,8 @@ const OpTable& op_table() {
     OpTable all;
     for (const auto add :
          {add_activation_ops, add_arithmetic_ops, add_attention_ops, add_comparison_ops, add_convolution_ops,
-          add_factory_ops, add_indexing_ops, add_matrix_ops, add_movement_ops, add_normalization_ops, add_pooling_ops,
-          add_reduction_ops, add_resampling_ops, add_unary_ops, add_view_ops}) {
+          add_factory_ops, add_indexing_ops, add_loss_ops, add_matrix_ops, add_movement_ops, add_normalization_ops,
+          add_pooling_ops, add_reduction_ops, add_resampling_ops, add_unary_ops, add_view_ops}) {
       add(all);
     }
     return all;

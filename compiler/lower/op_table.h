@@ -25,7 +25,7 @@ enum class OpKind : uint8_t {
   kImage,         // Channels-last if the first tensor is.
   kConvolution,   // Channels-last if either of the first two tensors is.
   kConcatenate,   // Channels-last if all the tensors are.
-  kAttention,     // The first result has its heads inside its positions.
+  kAttention,     // The first result keeps the query's order of strides.
   kView,          // The result aliases the first argument. Eager mode needs no kernel.
   kCompiledOnly,  // Eager mode reaches the device through other entries, as `ones` does through `fill`.
 };

@@ -3,6 +3,7 @@ import itertools
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.testing._utils import freeze_rng_state
 
 from torch_npu.compat.private_torch import constant_under_compile, private_use_backend_name
 
@@ -33,3 +34,12 @@ def test_fake_and_real_convolutions_have_the_same_strides(formats):
     with FakeTensorMode() as mode:
         fake = torch.conv2d(mode.from_tensor(image), mode.from_tensor(weight))
     assert fake.stride() == torch.conv2d(image, weight).stride() == torch.conv2d(image.cpu(), weight.cpu()).stride()
+
+
+def test_dynamo_leaves_the_generator_functions_alone():
+    def draw(x):
+        with freeze_rng_state():  # Restores the NPU's state where fake tensors cannot be made.
+            return torch.rand_like(x)
+
+    run = torch.compile(draw, backend="eager")
+    assert torch.equal(run(torch.ones(3)), run(torch.ones(3)))

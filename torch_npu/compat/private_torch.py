@@ -1,6 +1,7 @@
 """What the device needs from PyTorch that has no public interface."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
@@ -28,6 +29,15 @@ def constant_under_compile(function: _Function) -> _Function:
     """
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def hide_from_dynamo(module: ModuleType) -> None:
+    """Dynamo never compiles the frames of ``torch.cuda``. This asks the same for a module, without importing Dynamo."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for function in vars(module).values():
+        if inspect.isfunction(function) and function.__module__ == module.__name__:
+            frames.set_code_exec_strategy(function.__code__, skip)
 
 
 def route_byteswap_through_host() -> None:
