@@ -1,5 +1,6 @@
 // The engines, through the driver, as fractions of what the host can do on as many threads. A host's speed drifts, so
 // each iteration measures the reference and then the subject, and the fraction is the median of those pairs.
+// `best_fraction` compares the best run of each, which shows what is left when other tenants of the cores are idle.
 #include <benchmark/benchmark.h>
 
 #include <chrono>
@@ -94,6 +95,7 @@ void compare(benchmark::State& state, const std::string& unit, const std::string
   state.counters[unit] = median(subject_rates);
   state.counters[reference_name + "_" + unit] = median(reference_rates);
   state.counters["fraction_of_" + reference_name] = median(fractions);
+  state.counters["best_fraction"] = std::ranges::max(subject_rates) / std::ranges::max(reference_rates);
   state.SetLabel(std::string(simd::target_name()) + ", " + std::to_string(threads) + " threads");
 }
 
@@ -175,7 +177,7 @@ void elementwise_chain(benchmark::State& state) {
 }
 
 void in_pairs(benchmark::internal::Benchmark* benchmark) {
-  benchmark->Iterations(21)->UseManualTime()->Unit(benchmark::kMillisecond);
+  benchmark->Iterations(61)->UseManualTime()->Unit(benchmark::kMillisecond);
 }
 
 BENCHMARK(gemm)->ArgNames({"m", "n", "k"})->Args({2048, 2048, 2048})->Args({512, 1536, 384})->Apply(in_pairs);

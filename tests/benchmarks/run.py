@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import platform
 import re
 import statistics
@@ -86,12 +87,17 @@ def launches(rounds):
 
 
 def engines(_rounds):
-    done = subprocess.run([ENGINE_BENCHMARKS, "--benchmark_format=json"], capture_output=True, check=True)
-    print_header("Engines", "Benchmark", "Rate", "Reference", "Fraction")
-    for row in json.loads(done.stdout)["benchmarks"]:
-        counter, unit, limit = ("gflops", "GFLOP/s", "peak") if "gflops" in row else ("gb_per_second", "GB/s", "memcpy")
-        rates = f"{row[counter]:.0f} {unit}", f"{limit}, {row[f'{limit}_{counter}']:.0f} {unit}"
-        print_row(f"`{row['name'].split('/iterations')[0]}`", *rates, f"{row[f'fraction_of_{limit}']:.2f}")
+    print_header("Engines", "Benchmark", "Threads", "Rate", "Reference", "Median fraction", "Best / best")
+    for threads in sorted({1, THREADS}):
+        command = [ENGINE_BENCHMARKS, "--benchmark_format=json"]
+        done = subprocess.run(
+            command, env=os.environ | {"TORCH_NPU_THREADS": str(threads)}, capture_output=True, check=True
+        )
+        for row in json.loads(done.stdout)["benchmarks"]:
+            key, unit, limit = ("gflops", "GFLOP/s", "peak") if "gflops" in row else ("gb_per_second", "GB/s", "memcpy")
+            rates = f"{row[key]:.0f} {unit}", f"{limit}, {row[f'{limit}_{key}']:.0f} {unit}"
+            fractions = f"{row[f'fraction_of_{limit}']:.2f}", f"{row['best_fraction']:.2f}"
+            print_row(f"`{row['name'].split('/iterations')[0]}`", str(threads), *rates, *fractions)
 
 
 SECTIONS = {section.__name__: section for section in (headline, others, depth, engines, launches)}
