@@ -114,3 +114,19 @@ def test_item_is_exact(value, dtype):
     element = torch.tensor([0, value], dtype=dtype).npu()[1]
     assert element.item() == value
     assert element.conj().item() == value.conjugate()
+
+
+def test_large_downloads_are_ordinary_tensors_that_reuse_only_freed_memory():
+    source = torch.randn(700, 600).t()
+    on_device = source.npu()
+    first, second = on_device.cpu(), (on_device + 1).cpu()
+    address = second.data_ptr()
+    del second
+    third = on_device.neg().cpu()
+    assert third.data_ptr() == address
+    assert (first.stride(), third.is_pinned()) == (source.stride(), False)
+    torch.testing.assert_close((first, third), (source, -source), rtol=0, atol=0)
+    assert torch.equal(first.share_memory_(), source)
+    assert torch.equal(third.t().resize_(800, 600)[:700], -source.t())
+    complex_source = torch.randn(1 << 18, dtype=torch.complex64)
+    assert torch.equal(complex_source.npu().conj().cpu(), complex_source.conj())
