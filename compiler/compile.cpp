@@ -49,6 +49,7 @@ class Pipeline {
     check("select_instructions", schedule);
     run("elide_copies", elide_copies, schedule);
     run("fuse_programs", fuse_programs, schedule);
+    if (!schedule.overwrites.empty()) run("protect_inputs", protect_inputs, schedule);
     const MemoryPlan plan = plan_memory(schedule, is_enabled("reuse_memory"));
     verify(schedule, plan);
     return {{encode(std::move(schedule), plan)}, plan.peak_live_bytes};

@@ -1,12 +1,16 @@
 // The builder's arithmetic: the vector and matrix engines' ops.
+#include <utility>
+
 #include "compiler/ir/builder.h"
 
 namespace npu::compiler {
 namespace {
 
+constexpr int64_t kFewRows = 4;
+constexpr int64_t kLongRow = 64 << 10;
+
 Value matrix_operand(Value value) {
-  NPU_SUPPORTS(value.dtype() == DType::kF32 || is_half(value.dtype()), "the engine has no ", name_of(value.dtype()),
-               " form of this op");
+  NPU_SUPPORTS(is_matrix_type(value.dtype()), "the engine has no ", name_of(value.dtype()), " form of this op");
   return value;
 }
 
@@ -19,6 +23,43 @@ Value channels_last(Value image, const isa::Window& window) {
   }
   NPU_SUPPORTS(image.size(2) * image.size(3) <= INT32_MAX, "an image has more than 2^31 pixels");
   return permute(f32_operand(image), {0, 2, 3, 1});
+}
+
+// A view of the last elementwise steps is those steps on views, which can then fuse with what reads it.
+Value view_through_maps(Value source, const op::View& part, const Dims& shape, int depth = 4) {
+  if (depth == 0 || !source.node().is<op::Map>()) return view(source, part, shape);
+  std::vector<Value> inputs;
+  inputs.reserve(source.node().inputs.size());
+  for (size_t index = 0; index < source.node().inputs.size(); ++index) {
+    inputs.push_back(view_through_maps(source.input(index), part, shape, depth - 1));
+  }
+  return emit(source.graph(), source.node().op, source.dtype(), shape, inputs);
+}
+
+// One thread sweeps a whole row, so a few long rows are reduced in pieces, and then the pieces are.
+Value reduce_in_pieces(VectorOp function, Value source, const Dims& axes) {
+  constexpr int64_t kPieceElements = 16 << 10;
+  const int64_t axis = axes[0];
+  const int64_t size = source.size(axis);
+  const int64_t length = std::max<int64_t>(1, kPieceElements * size / element_count(permuted(source.shape(), axes)));
+  op::View pieces = identity_view(source.rank());
+  pieces.steps[axis] = length;
+  pieces.sources.insert(pieces.sources.begin() + axis + 1, axis);
+  pieces.steps.insert(pieces.steps.begin() + axis + 1, 1);
+  Dims shape = source.shape();
+  shape[axis] = size / length;
+  shape.insert(shape.begin() + axis + 1, length);
+  Dims within = axes;
+  for (int64_t& moved : within) ++moved;
+  Value parts = pick(reduce(function, view_through_maps(source, pieces, shape), within), axis + 1, 0);
+  if (size % length != 0) {
+    op::View rest = identity_view(source.rank());
+    rest.starts[axis] = size - size % length;
+    shape = source.shape();
+    shape[axis] = size % length;
+    parts = concatenate({parts, reduce(function, view_through_maps(source, rest, shape), axes)}, axis);
+  }
+  return reduce(function, parts, {axis});
 }
 
 }  // namespace
@@ -59,11 +100,20 @@ Value reduce(VectorOp function, Value source, Dims axes) {
               "the greatest or least element of an empty dimension is undefined");
     return constant(source.graph(), function == VectorOp::kReduceProd ? 1 : 0, source.dtype(), shape);
   }
+  const int64_t rows = element_count(shape);
+  if (rows < kFewRows && source.count() > rows * kLongRow) return reduce_in_pieces(function, source, axes);
   return emit(source.graph(), op::Reduce{function, std::move(axes)}, source.dtype(), shape, {source});
 }
 
 Value scan(ScanKind kind, Value source, int64_t axis) {
   return emit(source.graph(), op::Scan{kind, axis}, source.dtype(), source.shape(), {source});
+}
+
+Value sorted_order(Value source, int64_t axis, int64_t count, op::Sort settings) {
+  const Value rows = transpose(source, axis, source.rank() - 1);
+  Dims shape = rows.shape();
+  shape.back() = count;
+  return transpose(emit(source.graph(), settings, DType::kI64, shape, {rows}), axis, source.rank() - 1);
 }
 
 Value softmax(Value source, int64_t axis, bool zero_hidden_rows) {
@@ -83,17 +133,20 @@ Value matmul(Value a, Value b) {
   };
   const int64_t rows = left[left.size() - 2];
   const int64_t depth = left.back();
-  a = broadcast(f32_operand(a), batched(rows, depth));
-  b = broadcast(matrix_operand(b), batched(depth, right.back()));
-  if (depth == 0) return constant(a.graph(), 0, DType::kF32, batched(rows, right.back()));
-  return emit(a.graph(), op::Matmul{}, DType::kF32, batched(rows, right.back()), {a, b});
+  const bool is_wide = !is_matrix_type(a.dtype());
+  a = broadcast(widen(a), batched(rows, depth));
+  b = broadcast(is_wide ? widen(b) : matrix_operand(b), batched(depth, right.back()));
+  if (depth == 0) return constant(a.graph(), 0, a.dtype(), batched(rows, right.back()));
+  return emit(a.graph(), is_wide ? Op(op::WideMatmul{}) : op::Matmul{}, a.dtype(), batched(rows, right.back()), {a, b});
 }
 
 Value pack(Value matrix) {
   Dims shape = matrix.shape();
   shape.insert(shape.end() - 2, ceil_div(shape.back(), isa::kPanelColumns));
   shape.back() = isa::kPanelColumns;
-  return emit(matrix.graph(), op::Pack{}, DType::kF32, shape, {matrix_operand(matrix)});
+  const int64_t rows = matrix.rank() - 1;
+  const int64_t depth = std::exchange(shape[rows], isa::panel_rows(shape[rows]));
+  return slice(emit(matrix.graph(), op::Pack{}, DType::kF32, shape, {matrix_operand(matrix)}), rows, 0, depth);
 }
 
 Value convolution(Value image, Value weight, const isa::Window& window, int64_t out_height, int64_t out_width,

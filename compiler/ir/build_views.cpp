@@ -28,9 +28,15 @@ Value add_input(Graph& graph, DType dtype, Dims shape, Dims strides, op::Input::
   return emit(graph, op::Input{graph.input_count++, kind, std::move(strides)}, dtype, std::move(shape));
 }
 
-void add_output(Value value, Dims strides) { value.graph().outputs.push_back({value.id(), std::move(strides)}); }
+void add_output(Value value, Dims strides, int overwrites) {
+  value.graph().outputs.push_back({value.id(), std::move(strides), overwrites});
+}
 
 Value iota(Graph& graph, int64_t count) { return emit(graph, op::Iota{}, DType::kI64, {count}); }
+
+Value random_numbers(Value seed, Value position, DType dtype, Dims shape) {
+  return emit(seed.graph(), op::Random{}, dtype, std::move(shape), {reshape(seed, {1}), reshape(position, {1})});
+}
 
 std::optional<double> constant_value(Value value) {
   const auto* known = value.node().as<op::Constant>();
@@ -41,6 +47,20 @@ op::View identity_view(int64_t rank) {
   op::View view{Dims(rank), Dims(rank, 1), Dims(rank, 0)};
   std::iota(view.sources.begin(), view.sources.end(), 0);
   return view;
+}
+
+op::View compose(const op::View& outer, const op::View& inner) {
+  constexpr int64_t kRepeat = op::View::kRepeat;
+  op::View both{outer.sources, outer.steps, inner.starts};
+  for (size_t axis = 0; axis < outer.starts.size(); ++axis) {
+    if (inner.sources[axis] != kRepeat) both.starts[inner.sources[axis]] += outer.starts[axis] * inner.steps[axis];
+  }
+  for (size_t axis = 0; axis < outer.sources.size(); ++axis) {
+    if (outer.sources[axis] == kRepeat) continue;
+    both.sources[axis] = inner.sources[outer.sources[axis]];
+    both.steps[axis] *= inner.steps[outer.sources[axis]];
+  }
+  return both;
 }
 
 Value view(Value source, op::View view, Dims shape) {
@@ -174,6 +194,17 @@ Value gather(Value source, std::vector<Value> indices, bool wrap_negative) {
   for (Value& index : indices) index = broadcast(index, shape);
   indices.insert(indices.begin(), broadcast(source, source_shape));
   return emit(source.graph(), op::Gather{wrap_negative}, source.dtype(), shape, indices);
+}
+
+Value scatter(Value base, Value source, std::vector<Value> indices, op::Scatter places) {
+  Dims shape = broadcast_shapes(Dims(places.walked.size(), 1), source.shape());
+  for (const Value index : indices) shape = broadcast_shapes(shape, index.shape());
+  if (element_count(shape) == 0) return base;
+  NPU_REQUIRE(OutOfRange, base.count() > 0, "every index is out of range for a dimension of size 0");
+  for (Value& index : indices) index = broadcast(index, shape);
+  const DType dtype = places.kind == ScatterKind::kReplace ? base.dtype() : compute_type(base.dtype());
+  indices.insert(indices.begin(), {convert(base, dtype), broadcast(convert(source, dtype), shape)});
+  return convert(emit(base.graph(), std::move(places), dtype, base.shape(), indices), base.dtype());
 }
 
 }  // namespace npu::compiler

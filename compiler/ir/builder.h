@@ -37,19 +37,23 @@ Value emit(Graph& graph, Op op, DType dtype, Dims shape, const std::vector<Value
 
 // Sources.
 Value add_input(Graph& graph, DType dtype, Dims shape, Dims strides, op::Input::Kind kind = op::Input::Kind::kVariable);
-void add_output(Value value, Dims strides);
+void add_output(Value value, Dims strides, int overwrites = -1);
 template <class Number>
 Value constant(Graph& graph, Number value, DType dtype, Dims shape = {}) {
   return emit(graph, op::Constant{to_immediate(value, dtype)}, dtype, std::move(shape));
 }
 // The i64 values 0 to `count` - 1.
 Value iota(Graph& graph, int64_t count);
+// Uniform over [0, 1) in f32 or f64, or over all of i64. The two i64 values say where in which sequence to start.
+Value random_numbers(Value seed, Value position, DType dtype, Dims shape);
 // The value of every element, if `value` is a constant.
 std::optional<double> constant_value(Value value);
 
 // Views. They move no data unless a later instruction needs another layout.
 Value view(Value source, op::View view, Dims shape);
 op::View identity_view(int64_t rank);
+// The one view that does `inner` and then `outer`.
+op::View compose(const op::View& outer, const op::View& inner);
 Value reshape(Value source, Dims shape);
 Value permute(Value source, const Dims& order);
 Value transpose(Value source, int64_t first, int64_t second);
@@ -85,6 +89,8 @@ NPU_VALUE_OPERATOR(/, kDiv)
 // Along axes, on values of a compute type. Reduced axes stay, with size 1.
 Value reduce(VectorOp function, Value source, Dims axes);
 Value scan(ScanKind kind, Value source, int64_t axis);
+// The positions of the first `count` elements along `axis`, in sorted order.
+Value sorted_order(Value source, int64_t axis, int64_t count, op::Sort settings);
 // With `zero_hidden_rows`, a row of minus infinities gives zeros and not NaN.
 Value softmax(Value source, int64_t axis, bool zero_hidden_rows = false);
 
@@ -95,10 +101,15 @@ Value pad(Value source, const Dims& before, const Dims& after, uint64_t bits);
 // out[d] = source[d, indices[0][d], indices[1][d], ...]. The i64 indices, and the axes of `source` before its last
 // `indices.size()`, broadcast to one shape.
 Value gather(Value source, std::vector<Value> indices, bool wrap_negative);
+// `base` with the elements of `source` combined into it, in row-major order. The source and the i64 indices broadcast
+// to one shape, with an axis for each of `places.walked`.
+Value scatter(Value base, Value source, std::vector<Value> indices, op::Scatter places);
 
-// The matrix engine. Arguments are f16, bf16 or f32 (others are Unsupported) and results are f32.
-// [*B, M, K] by [*B, K, N]. The batch axes broadcast.
+// [*B, M, K] by [*B, K, N], in their compute type. The batch axes broadcast.
 Value matmul(Value a, Value b);
+
+// The rest take f16, bf16 or f32 (others are Unsupported) and give f32.
+constexpr bool is_matrix_type(DType dtype) { return compute_type(dtype) == DType::kF32; }
 Value pack(Value matrix);
 // [I, C, H, W] by [N, C / groups, y, x], giving [I, N, out_height, out_width].
 Value convolution(Value image, Value weight, const isa::Window& window, int64_t out_height, int64_t out_width,

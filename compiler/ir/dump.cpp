@@ -43,6 +43,11 @@ struct AttributePrinter {
   void operator()(const op::Attention& attention) const {
     out << " scale=" << attention.scale << (attention.causal ? " causal" : "");
   }
+  void operator()(const op::Sort& sort) const { out << (sort.descending ? " descending" : ""); }
+  void operator()(const op::Scatter& scatter) const {
+    out << ' ' << name_of(scatter.kind) << " walked=" << to_string(scatter.walked)
+        << " indexed=" << to_string(scatter.indexed);
+  }
   void operator()(const auto& /*plain*/) const {}
 };
 

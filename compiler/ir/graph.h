@@ -100,7 +100,7 @@ struct Assemble {
   bool operator==(const Assemble&) const = default;
 };
 
-// From here to Attention, each is the instruction of the same name, with its operands as inputs in the ISA's order.
+// From here to Random, each is the instruction of the same name, with its operands as inputs in the ISA's order.
 struct Gather {
   static constexpr const char* kName = "gather";
   bool wrap_negative = false;
@@ -146,6 +146,34 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+struct WideMatmul {
+  static constexpr const char* kName = "wide_matmul";
+  bool operator==(const WideMatmul&) const = default;
+};
+
+struct Sort {
+  static constexpr const char* kName = "sort";
+  bool descending = false;
+  bool stable = true;
+  bool operator==(const Sort&) const = default;
+};
+
+struct Random {
+  static constexpr const char* kName = "random";
+  bool operator==(const Random&) const = default;
+};
+
+// Its inputs are the base, the source and the indices. Axis a of the source moves along the base's axis `walked[a]`,
+// or along none if that is View::kRepeat. Index i gives the place on the base's axis `indexed[i]`.
+struct Scatter {
+  static constexpr const char* kName = "scatter";
+  ScatterKind kind = ScatterKind::kReplace;
+  Dims walked;
+  Dims indexed;
+  bool wrap_negative = false;
+  bool operator==(const Scatter&) const = default;
+};
+
 // The same values in the node's own layout. Only assign_layouts makes these.
 struct Copy {
   static constexpr const char* kName = "copy";
@@ -156,7 +184,7 @@ struct Copy {
 
 using Op = std::variant<op::Input, op::Constant, op::Iota, op::Reshape, op::View, op::Map, op::Reduce, op::Scan,
                         op::Softmax, op::Pad, op::Assemble, op::Gather, op::Pack, op::Pool, op::Matmul, op::Convolution,
-                        op::Attention, op::Copy>;
+                        op::Attention, op::WideMatmul, op::Sort, op::Random, op::Scatter, op::Copy>;
 
 // Where a node's elements are: in the buffer of `owner`, which is the node itself unless it is a view or a reshape.
 struct Layout {
@@ -191,6 +219,7 @@ struct Node {
 struct Output {
   NodeId node = 0;
   Dims strides;
+  int overwrites = -1;  // The input, of the same layout, whose memory a launch may give this output.
 };
 
 struct Graph {

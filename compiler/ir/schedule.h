@@ -12,11 +12,18 @@ struct Task {
   std::vector<int> origins;
 };
 
+// An output that a launch may bind to the memory of an input.
+struct Overwrite {
+  int64_t input;
+  isa::Operand output;
+};
+
 // Every element of a temporary or an output is written once, before anything reads its buffer.
 struct Schedule {
   std::vector<Argument> arguments;       // The first buffers: the graph's inputs, outputs and folded constants.
   std::vector<int64_t> temporary_bytes;  // The others.
   std::vector<Task> tasks;
+  std::vector<Overwrite> overwrites;
 
   int64_t buffer_count() const { return std::ssize(arguments) + std::ssize(temporary_bytes); }
   bool is_temporary(int64_t buffer) const { return buffer >= std::ssize(arguments); }

@@ -96,6 +96,21 @@ struct Rules {
     return takes(3 + (op.has_keep ? 1 : 0) + (op.has_bias ? 1 : 0)) && node.rank() == 4 &&
            std::ranges::all_of(node.inputs, [&](NodeId id) { return graph[id].rank() == 4; });
   }
+  bool operator()(const op::WideMatmul& /*op*/) const { return (*this)(op::Matmul{}); }
+  bool operator()(const op::Sort& /*op*/) const {
+    return takes(1) && node.dtype == DType::kI64 && node.rank() > 0 && input(0).rank() == node.rank();
+  }
+  bool operator()(const op::Random& /*op*/) const { return takes(2) && input(0).rank() == 1 && input(1).rank() == 1; }
+  bool operator()(const op::Scatter& op) const {
+    if (!takes(2 + op.indexed.size()) || input(0).shape != node.shape || input(1).shape.size() != op.walked.size()) {
+      return false;
+    }
+    const auto stays_inside = [&](int64_t axis, int64_t size) {
+      return axis == op::View::kRepeat || (has_axis(axis) && size <= node.shape[axis]);
+    };
+    return std::ranges::equal(op.walked, input(1).shape, stays_inside) &&
+           std::ranges::all_of(op.indexed, [&](int64_t axis) { return has_axis(axis); });
+  }
   bool operator()(const op::Copy& /*op*/) const { return keeps_shape(); }
 };
 

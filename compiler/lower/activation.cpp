@@ -90,6 +90,20 @@ void add_activation_ops(OpTable& table) {
   on_floats("celu", celu);
   on_floats("softplus", softplus);
   on_floats("_prelu_kernel", prelu);
+  on_floats("hardshrink",
+            [](const Call& call, Value x) { return replaced_if(at_most(magnitude(x), parameter(call, 1, x)), 0, x); });
+  on_floats("softshrink", [](const Call& call, Value x) {
+    const double width = call.number(1);
+    NPU_CHECK(width >= 0 && width <= greatest_finite(call.tensor(0).dtype()),
+              "lambda is negative or too large: ", width);
+    return x - clamped(x, -width, width);
+  });
+  // The second result is a workspace, which accelerators leave empty.
+  define(table, {"log_sigmoid_forward"}, OpKind::kContiguous, [](const Call& call) -> Results {
+    const DType dtype = require_float(call.tensor(0).dtype());
+    const Value x = widen(call.tensor(0));
+    return {convert(minimum(x, 0) - log_one_plus_exp(-magnitude(x)), dtype), constant(call.graph, 0, dtype, {0})};
+  });
 
   define(table, {"relu"}, OpKind::kPointwise, [](const Call& call) {
     const Value self = call.tensor(0);

@@ -133,6 +133,8 @@ void add_arithmetic_ops(OpTable& table) {
   pointwise({"addcmul"}, [](const Call& call) { return add_combined(call, kMul); });
   pointwise({"addcdiv"}, [](const Call& call) { return add_combined(call, kDiv); });
   pointwise({"lerp.Scalar", "lerp.Tensor"}, interpolate);
+  expect_changing_numbers(table, {"add.Tensor", "add.Scalar", "sub.Tensor", "sub.Scalar", "rsub.Scalar", "mul.Scalar",
+                                  "div.Scalar", "addcmul", "addcdiv", "lerp.Scalar"});
 
   const auto on_bits = [](VectorOp function) { return [=](const Call& call) { return bitwise(call, function); }; };
   pointwise({"bitwise_and.Tensor", "bitwise_and.Scalar", "bitwise_and.Scalar_Tensor"}, on_bits(kAnd));

@@ -21,6 +21,11 @@ Dims axis_range(int64_t first, int64_t end) {
   return axes;
 }
 
+Dims joined(Dims first, DimsView second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 Value with_trailing_axes(Value vector, int64_t count) {
   Dims shape = vector.shape();
   shape.insert(shape.end(), count, 1);
@@ -38,6 +43,43 @@ Value take_along(Value source, int64_t axis, Value index) {
   Value rows = permute(source, order);
   for (int64_t added = 0; added < index.rank(); ++added) rows = unsqueeze(rows, axis);
   return gather(rows, {with_trailing_axes(index, later_axes)}, false);
+}
+
+Value put_along(ScatterKind kind, Value base, int64_t axis, Value index, Value source) {
+  const Dims walked =
+      joined(joined(axis_range(0, axis), Dims(index.rank(), op::View::kRepeat)), axis_range(axis + 1, base.rank()));
+  Dims shape = base.shape();
+  shape.erase(shape.begin() + axis);
+  shape.insert(shape.begin() + axis, index.node().shape.begin(), index.node().shape.end());
+  return scatter(base, broadcast(source, shape), {with_trailing_axes(index, base.rank() - 1 - axis)},
+                 {kind, walked, {axis}});
+}
+
+Value take_elements(Value base, int64_t axis, Value index) {
+  for (int64_t other = 0; other < base.rank(); ++other) {
+    if (other != axis) base = slice(base, other, 0, index.size(other));
+  }
+  return gather(transpose(unsqueeze(base, base.rank()), axis, base.rank()), {index}, false);
+}
+
+Value put_elements(ScatterKind kind, Value base, int64_t axis, Value index, Value source) {
+  Dims walked = axis_range(0, base.rank());
+  walked[axis] = op::View::kRepeat;
+  return scatter(base, source, {index}, {kind, walked, {axis}});
+}
+
+Value index_operand(Value index) {
+  NPU_CHECK(index.dtype() == DType::kI64 || index.dtype() == DType::kI32,
+            "Expected dtype int32 or int64 for index, but got ", name_of(index.dtype()));
+  return convert(index, DType::kI64);
+}
+
+Value flatten(Value x, int64_t first) {
+  Dims shape = x.shape();
+  const int64_t rest = element_count(DimsView(shape).subspan(first));
+  shape.resize(first);
+  shape.push_back(rest);
+  return reshape(x, shape);
 }
 
 SliceRange slice_range(const Call& call, size_t index, int64_t size) {

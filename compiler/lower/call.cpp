@@ -66,6 +66,37 @@ DType Call::dtype_or(size_t index, DType otherwise) const {
   return has(index) ? get<DType>(*this, index, "a dtype") : otherwise;
 }
 
+void Call::update(Value argument, Value value) const {
+  effects.updates.push_back({argument, reshape(convert(value, argument.dtype()), argument.shape())});
+}
+
+Value Call::checked(Value result, Value holds, std::string_view requirement) const {
+  if (holds.count() == 0) return result;
+  effects.requirements += (effects.requirements.empty() ? ", which requires that " : ", and that ");
+  effects.requirements += requirement;
+  const Value least = reduce(VectorOp::kReduceMin, convert(holds, DType::kF32), identity_view(holds.rank()).sources);
+  const Value passed = map(VectorOp::kCheck, {convert(reshape(least, {}), DType::kBool)});
+  return convert(select(passed, widen(result), widen(result)), result.dtype());
+}
+
+Value Call::draw(DType dtype, const Dims& shape) const {
+  if (constant(graph, 0, dtype, shape).count() == 0) return constant(graph, 0, dtype, shape);
+  std::vector<Value>& inputs = effects.random_inputs;
+  while (inputs.size() < 2) inputs.push_back(add_input(graph, DType::kI64, {}, {}, op::Input::Kind::kImmediate));
+  const Value position = inputs[1] + constant(graph, effects.random_words, DType::kI64);
+  effects.random_words += round_up(element_count(shape) * size_bytes(dtype) / 4, 4);
+  return random_numbers(inputs[0], position, dtype, shape);
+}
+
+std::vector<Value> Call::wanted(size_t mask, std::vector<Value> results) const {
+  const Dims flags = integers(mask);
+  NPU_CHECK(flags.size() == results.size(), "expected an output mask of ", results.size(), " flags");
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (flags[index] == 0) results[index] = omitted();
+  }
+  return results;
+}
+
 int64_t wrap_axis(int64_t axis, int64_t rank) {
   rank = std::max<int64_t>(rank, 1);
   NPU_REQUIRE(OutOfRange, axis >= -rank && axis < rank, "Dimension out of range (expected to be in range of [", -rank,

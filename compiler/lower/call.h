@@ -17,6 +17,19 @@ struct TensorArgument {
 using Attribute = std::variant<std::monostate, bool, int64_t, double, std::string, DType, Dims, std::vector<double>,
                                TensorArgument, std::vector<std::optional<Value>>>;
 
+// What a lowering did besides computing its results. The front end acts on it.
+struct Effects {
+  struct Update {
+    Value argument;
+    Value value;
+  };
+  std::vector<Update> updates;
+  std::string requirements;  // What the device will check, for the message of a fault.
+  // If not 0, the graph has gained two immediate inputs: a seed, and the first of this many positions to reserve.
+  int64_t random_words = 0;
+  std::vector<Value> random_inputs;
+};
+
 // The arguments are in the order of the ATen schema, with defaults filled in and `out` tensors left off.
 // A getter throws Unsupported if the argument is of another kind.
 struct Call {
@@ -24,6 +37,7 @@ struct Call {
   std::vector<Attribute> arguments;
   DType default_float = DType::kF32;
   std::optional<DType> out_dtype;  // Of the first `out` or in-place tensor, if there is one.
+  mutable Effects effects;
 
   bool has(size_t index) const {
     return index < arguments.size() && !std::holds_alternative<std::monostate>(arguments[index]);
@@ -44,6 +58,18 @@ struct Call {
   std::vector<double> numbers(size_t index) const;
   std::string text(size_t index) const;
   DType dtype_or(size_t index, DType otherwise) const;
+
+  // Gives a tensor argument a new value, besides the op's results.
+  void update(Value argument, Value value) const;
+  // `result`, computed only if all of the bool `holds` is true. If not, the device faults and names `requirement`.
+  Value checked(Value result, Value holds, std::string_view requirement) const;
+  // New numbers from the op's generator, as `random_numbers` gives them.
+  Value draw(DType dtype, const Dims& shape) const;
+  // A result that is an undefined tensor, as a gradient that nobody asked for is.
+  Value omitted() const { return {graph, kOmitted}; }
+  static constexpr NodeId kOmitted = -1;
+  // `results`, with those omitted that are false in the list at `mask`.
+  std::vector<Value> wanted(size_t mask, std::vector<Value> results) const;
 };
 
 // `axis` as PyTorch reads it: it may be negative, and a tensor of rank 0 has the axes 0 and -1.

@@ -47,6 +47,33 @@ Value masked_fill(const Call& call) {
   return choose(mask, checked_scalar(call, 2, self.dtype()), self);
 }
 
+// As `extreme`, but a NaN loses to a number.
+Value extreme_number(const Call& call, VectorOp function) {
+  const DType dtype = result_type(call, {0, 1});
+  const Value a = widen_as(call.tensor(0), dtype);
+  const Value b = widen_as(call.tensor(1), dtype);
+  return convert(select(is_nan(a), b, select(is_nan(b), a, map(function, {a, b}))), dtype);
+}
+
+Value heaviside(const Call& call) {
+  require_same_type(call.tensor(0), call.tensor(1));
+  const Value x = widen(call.tensor(0));
+  return convert(select(equal(x, 0), widen(call.tensor(1)), convert(less(0, x), x.dtype())), call.tensor(0).dtype());
+}
+
+Value next_after(const Call& call) {
+  const DType dtype = require_float(result_type(call, {0, 1}));
+  NPU_SUPPORTS(!is_half(dtype), "the vector engine does not step through a half type");
+  return map(kNextafter, {convert(call.tensor(0), dtype), convert(call.tensor(1), dtype)});
+}
+
+// Its result is only there to keep the check alive.
+Value assertion(const Call& call) {
+  const Value holds = truth(call, 0);
+  NPU_CHECK(holds.count() == 1, "Boolean value of Tensor with ", holds.count(), " values is ambiguous");
+  return call.checked(holds, holds, call.has(1) ? "this holds: " + call.text(1) : "the tensor is not zero");
+}
+
 }  // namespace
 
 void add_comparison_ops(OpTable& table) {
@@ -88,8 +115,15 @@ void add_comparison_ops(OpTable& table) {
   pointwise({"clamp", "clamp.Tensor", "clamp_min", "clamp_min.Tensor"},
             [](const Call& call) { return clamp(call, 1, 2); });
   pointwise({"clamp_max", "clamp_max.Tensor"}, [](const Call& call) { return clamp(call, 2, 1); });
+  pointwise({"fmax"}, [](const Call& call) { return extreme_number(call, kMax); });
+  pointwise({"fmin"}, [](const Call& call) { return extreme_number(call, kMin); });
+  pointwise({"heaviside"}, heaviside);
+  pointwise({"nextafter"}, next_after);
   pointwise({"where.self"}, where);
+  define(table, {"_assert_async", "_assert_async.msg"}, OpKind::kContiguous, assertion);
   define(table, {"masked_fill.Scalar", "masked_fill.Tensor"}, OpKind::kContiguous, masked_fill);
+  expect_changing_numbers(table, {"clamp", "clamp_min", "clamp_max", "masked_fill.Scalar", "eq.Scalar", "ne.Scalar",
+                                  "lt.Scalar", "le.Scalar", "gt.Scalar", "ge.Scalar"});
 }
 
 }  // namespace npu::compiler

@@ -54,7 +54,41 @@ Value arange(const Call& call, Value start, Value end, Value step, std::optional
   return convert(constant_value(start) == 0.0 ? steps : steps + convert(start, wide), dtype);
 }
 
+// Each half is counted from its own end, which makes both ends exact.
+Value evenly_spaced(const Call& call, bool truncates_ends) {
+  const int64_t count = call.integer(2);
+  NPU_CHECK(count >= 0, "number of steps must be non-negative");
+  const double start = truncates_ends ? std::trunc(call.number(0)) : call.number(0);
+  const double end = truncates_ends ? std::trunc(call.number(1)) : call.number(1);
+  if (count == 1) return constant(call.graph, start, DType::kF64, {1});
+  const auto last = static_cast<double>(count - 1);
+  const double step = (end - start) / last;
+  const Value index = convert(iota(call.graph, count), DType::kF64);
+  return select(less(index, std::floor((last + 1) / 2)), index * step + start, end - (last - index) * step);
+}
+
+Value identity_matrix(const Call& call, int64_t rows, int64_t columns) {
+  NPU_CHECK(rows >= 0 && columns >= 0, "the sizes must be greater or equal to 0, but got ", rows, " and ", columns);
+  return convert(equal(unsqueeze(iota(call.graph, rows), 1), iota(call.graph, columns)), *call.out_dtype);
+}
+
 void add_ranges(OpTable& table) {
+  define(table, {"linspace.out"}, OpKind::kContiguous, [](const Call& call) {
+    const DType dtype = require_not_bool(*call.out_dtype);
+    NPU_SUPPORTS(is_float(dtype) || std::max(std::fabs(call.number(0)), std::fabs(call.number(1))) <= 0x1p53,
+                 "its ends are integers that f64 cannot hold");
+    checked_scalar(call, 0, dtype);
+    checked_scalar(call, 1, dtype);
+    return convert(evenly_spaced(call, !is_float(dtype)), dtype);
+  });
+  define(table, {"logspace.out"}, OpKind::kContiguous, [](const Call& call) {
+    const DType dtype = require_not_bool(*call.out_dtype);
+    const Value exponents = evenly_spaced(call, !is_float(dtype));
+    return convert(map(VectorOp::kPow, {constant_like(exponents, call.number(3)), exponents}), dtype);
+  });
+  define(table, {"eye.out", "eye.m_out"}, OpKind::kContiguous,
+         [](const Call& call) { return identity_matrix(call, call.integer(0), call.integer(call.has(1) ? 1 : 0)); });
+
   const auto number = [](const Call& call, int64_t value) { return constant(call.graph, value, DType::kI64); };
   const auto dtype = [](const Call& call, size_t index) {
     return call.has(index) ? std::optional(call.dtype_or(index, DType::kI64)) : std::nullopt;
@@ -79,6 +113,7 @@ void add_factory_ops(OpTable& table) {
     define(table, names, OpKind::kCompiledOnly, lower);
   };
   define(table, {"fill.Scalar", "fill.Tensor"}, OpKind::kPointwise, fill);
+  expect_changing_numbers(table, {"fill.Scalar"});
   define(table, {"zero"}, OpKind::kPointwise,
          [](const Call& call) { return constant(call.graph, 0, call.tensor(0).dtype(), call.tensor(0).shape()); });
 

@@ -19,6 +19,16 @@ NPU_BINARY_FORMULA(minimum, kMin)
 
 inline Value both(Value a, Value b) { return map(VectorOp::kAnd, {a, b}); }
 inline Value either(Value a, Value b) { return map(VectorOp::kOr, {a, b}); }
+inline Value negation(Value flags) { return map(VectorOp::kNot, {flags}); }
+inline Value operator-(Value x) { return map(VectorOp::kNeg, {x}); }
+inline Value power(Value base, double exponent) { return map(VectorOp::kPow, {base, constant_like(base, exponent)}); }
+inline Value sign(Value x) { return convert(less(0, x), x.dtype()) - convert(less(x, 0), x.dtype()); }
+inline Value zero_unless(Value condition, Value x) { return select(condition, x, constant_like(x, 0)); }
+inline Value replaced_if(Value condition, double number, Value x) {
+  return select(condition, constant_like(x, number), x);
+}
+inline Value sum_over(Value x, Dims axes) { return reduce(VectorOp::kReduceSum, x, std::move(axes)); }
+inline Value sum_of_all(Value x) { return reshape(sum_over(x, identity_view(x.rank()).sources), {}); }
 inline Value is_nan(Value x) { return unequal(x, x); }
 inline Value magnitude(Value x) { return map(VectorOp::kAbs, {x}); }
 inline Value square(Value x) { return x * x; }

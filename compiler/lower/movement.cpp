@@ -1,4 +1,4 @@
-// Joining, padding and rearranging tensors, where the shapes alone say what goes where.
+// Joining and rearranging tensors, where the shapes alone say what goes where.
 #include "compiler/lower/axes.h"
 #include "compiler/lower/families.h"
 #include "compiler/lower/formulas.h"
@@ -36,31 +36,6 @@ Value stack(const Call& call) {
     piece = unsqueeze(piece, axis);
   }
   return concatenate(pieces, axis);
-}
-
-Value constant_pad(const Call& call) {
-  Value x = call.tensor(0);
-  const Dims amounts = call.integers(1);
-  NPU_CHECK(amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(),
-            "Length of pad must be even and at most twice the number of dimensions, but got ", to_string(amounts),
-            " for the shape ", to_string(x.shape()));
-  Dims before(x.rank());
-  Dims after(x.rank());
-  for (size_t at = 0; at < amounts.size(); at += 2) {
-    const int64_t axis = x.rank() - 1 - static_cast<int64_t>(at / 2);
-    const int64_t head = std::clamp(amounts[at], -isa::kMaxElements, isa::kMaxElements);
-    const int64_t tail = std::clamp(amounts[at + 1], -isa::kMaxElements, isa::kMaxElements);
-    before[axis] = std::max<int64_t>(head, 0);
-    after[axis] = std::max<int64_t>(tail, 0);
-    // A negative amount crops.
-    const int64_t kept = x.size(axis) + (head - before[axis]) + (tail - after[axis]);
-    NPU_CHECK(kept >= 0, "the padding ", to_string(amounts), " crops more than there is of ",
-              to_string(call.tensor(0).shape()));
-    x = slice(x, axis, before[axis] - head, kept);
-  }
-  const Value filler = checked_scalar(call, 2, x.dtype());
-  NPU_SUPPORTS(filler.node().is<op::Constant>(), "the padding value is not known until launch");
-  return pad(x, before, after, filler.node().as<op::Constant>()->bits);
 }
 
 Value triangle(const Call& call, bool lower) {
@@ -118,6 +93,37 @@ Value repeat(const Call& call) {
   return reshape(broadcast(reshape(self, spaced), tiled), shape);
 }
 
+// (N, groups, C / groups, ...) becomes (N, C / groups, groups, ...).
+Value shuffle_channels(const Call& call) {
+  const Value self = call.tensor(0);
+  const int64_t groups = call.integer(1);
+  NPU_CHECK(self.rank() > 2 && groups > 0 && self.size(1) % groups == 0,
+            "channel_shuffle expects more than 2 dimensions, and channels that divide into the groups, but got ",
+            to_string(self.shape()), " and ", groups);
+  const Value split = reshape(self, {self.size(0), groups, self.size(1) / groups, flatten(self, 2).size(2)});
+  return reshape(transpose(split, 1, 2), self.shape());
+}
+
+// Moves squares of channels into the last two axes, or with `undoes` back.
+Value shuffle_pixels(const Call& call, bool undoes) {
+  const Value self = call.tensor(0);
+  const int64_t side = call.integer(1);
+  NPU_CHECK(self.rank() >= 3 && side > 0 && side <= INT32_MAX,
+            "expected at least 3 dimensions and a positive factor, but got ", to_string(self.shape()), " and ", side);
+  Dims shape = self.shape();
+  const std::span<int64_t, 3> last = std::span(shape).last<3>();
+  const int64_t batch = element_count(DimsView(shape).first(shape.size() - 3));
+  const auto [channels, height, width] = std::tuple(last[0], last[1], last[2]);
+  NPU_CHECK(undoes ? height % side == 0 && width % side == 0 : channels % (side * side) == 0, "the shape ",
+            to_string(shape), " is not divisible by the factor ", side);
+  const Dims from = undoes ? Dims{batch * channels, height / side, side, width / side, side}
+                           : Dims{batch * channels / (side * side), side, side, height, width};
+  std::ranges::copy(undoes ? Dims{channels * side * side, from[1], from[3]}
+                           : Dims{channels / (side * side), height * side, width * side},
+                    last.begin());
+  return reshape(permute(reshape(self, from), undoes ? Dims{0, 2, 4, 1, 3} : Dims{0, 3, 1, 4, 2}), shape);
+}
+
 // `self` with `part` in the place of a slice.
 Value replace_slice(Value self, int64_t axis, const SliceRange& range, Value part) {
   const auto& [start, count, step] = range;
@@ -159,12 +165,14 @@ Value select_scatter(const Call& call) {
 void add_movement_ops(OpTable& table) {
   define(table, {"cat"}, OpKind::kConcatenate, cat);
   define(table, {"stack"}, OpKind::kContiguous, stack);
-  define(table, {"constant_pad_nd"}, OpKind::kImage, constant_pad);
   define(table, {"tril"}, OpKind::kContiguous, [](const Call& call) { return triangle(call, true); });
   define(table, {"triu"}, OpKind::kContiguous, [](const Call& call) { return triangle(call, false); });
   define(table, {"flip"}, OpKind::kLikeFirst, flip);
   define(table, {"roll"}, OpKind::kContiguous, roll);
   define(table, {"repeat"}, OpKind::kContiguous, repeat);
+  define(table, {"channel_shuffle"}, OpKind::kImage, shuffle_channels);
+  define(table, {"pixel_shuffle"}, OpKind::kImage, [](const Call& call) { return shuffle_pixels(call, false); });
+  define(table, {"pixel_unshuffle"}, OpKind::kImage, [](const Call& call) { return shuffle_pixels(call, true); });
   // In eager mode these keep the whole storage of `self`, which PyTorch's own clone and copy already do.
   define(table, {"slice_scatter"}, OpKind::kCompiledOnly, slice_scatter);
   define(table, {"select_scatter"}, OpKind::kCompiledOnly, select_scatter);

@@ -1,7 +1,8 @@
-// Softmax, and layer, group and batch normalisation.
+// Softmax, and layer and group normalisation, with their gradients.
 #include "compiler/lower/axes.h"
 #include "compiler/lower/families.h"
 #include "compiler/lower/formulas.h"
+#include "compiler/lower/statistics.h"
 
 namespace npu::compiler {
 namespace {
@@ -27,113 +28,112 @@ DType softmax_type(const Call& call) {
   return call.tensor(0).dtype();
 }
 
-// The one type of the parameters at `indices`: the input's, or f32 beside a half input. Statistics have it too.
-DType parameter_type(const Call& call, std::initializer_list<size_t> indices) {
-  const DType input = require_float(call.tensor(0).dtype());
-  std::optional<Value> first;
-  for (const size_t index : indices) {
-    if (!call.has(index)) continue;
-    if (!first) first = call.tensor(index);
-    require_same_type(*first, call.tensor(index));
-  }
-  const DType dtype = first ? first->dtype() : input;
-  NPU_CHECK(dtype == input || (is_half(input) && dtype == DType::kF32), "mixed dtype: an input of ", name_of(input),
-            " cannot have parameters of ", name_of(dtype));
-  return dtype;
+// (grad, output, dim, input_dtype)
+Value softmax_backward(const Call& call, bool is_logarithm) {
+  const DType dtype = require_float(call.tensor(0).dtype());
+  NPU_SUPPORTS(call.tensor(1).dtype() == dtype && call.tensor(1).shape() == call.tensor(0).shape(),
+               "the gradient and the output differ in shape or type");
+  const Value grad = widen(with_an_axis(call.tensor(0)));
+  const Value y = widen(with_an_axis(call.tensor(1)));
+  const int64_t axis = wrap_axis(call.integer(2), grad.rank());
+  const Value result =
+      is_logarithm ? grad - exponential(y) * sum_over(grad, {axis}) : (grad - sum_over(grad * y, {axis})) * y;
+  return reshape(convert(result, dtype), call.tensor(0).shape());
 }
 
-struct Standardized {
-  Value values;
-  Value mean;
-  Value inverse_deviation;
-};
-
-// Over the axes from `first_axis` on. Centring before squaring keeps the variance accurate when the mean is large.
-Standardized standardize(Value x, int64_t first_axis, double epsilon) {
-  const Dims axes = axis_range(first_axis, x.rank());
-  const auto count = static_cast<double>(element_count(permuted(x.shape(), axes)));
-  const Value mean = reduce(kReduceSum, x, axes) / std::max(count, 1.0);
-  const Value centered = x - mean;
-  const Value inverse_deviation = 1 / square_root(reduce(kReduceSum, square(centered), axes) / count + epsilon);
-  return {centered * inverse_deviation, mean, inverse_deviation};
-}
-
-Results layer_norm(const Call& call) {
-  const Value input = call.tensor(0);
+// The axes that the list at `index` normalises.
+Dims row_axes(const Call& call, Value input, size_t index) {
   const Dims shape = input.shape();
-  const Dims row = call.integers(1);
+  const Dims row = call.integers(index);
   NPU_CHECK(!row.empty() && row.size() <= shape.size() && std::equal(row.rbegin(), row.rend(), shape.rbegin()),
             "Given normalized_shape=", to_string(row),
             ", expected an input that ends in those dimensions, at least one, but got input of size ",
             to_string(shape));
-  const DType statistics = parameter_type(call, {2, 3});
+  return axis_range(input.rank() - std::ssize(row), input.rank());
+}
+
+Results layer_norm(const Call& call) {
+  const Value input = call.tensor(0);
+  const Dims row = call.integers(1);
+  const Dims axes = row_axes(call, input, 1);
+  const DType statistics = parameter_type(call, input, {2, 3});
   const auto parameter = [&](size_t index) {
     NPU_CHECK(call.tensor(index).shape() == row, "Expected weight and bias to be of same shape as normalized_shape ",
               to_string(row), ", but got ", to_string(call.tensor(index).shape()));
     return widen(call.tensor(index));
   };
-  auto [y, mean, inverse_deviation] = standardize(widen(input), input.rank() - std::ssize(row), call.number(4));
+  const Moments moments = Moments::of(widen(input), axes);
+  const Value inverse_deviation = moments.inverse_deviation(call.number(4));
+  Value y = moments.centered * inverse_deviation;
   if (call.has(2)) y = y * parameter(2);
   if (call.has(3)) y = y + parameter(3);
-  return {convert(y, input.dtype()), convert(mean, statistics), convert(inverse_deviation, statistics)};
+  return {convert(y, input.dtype()), convert(moments.mean, statistics), convert(inverse_deviation, statistics)};
 }
 
-// Argument `index`, which has a value for each channel of the input.
-Value per_channel(const Call& call, size_t index) {
-  const Value input = call.tensor(0);
-  const Value parameter = call.tensor(index);
-  NPU_CHECK(parameter.count() == input.size(1), "expected a parameter with one element for each channel of the input ",
-            to_string(input.shape()), ", but got one of shape ", to_string(parameter.shape()));
-  return widen(reshape(parameter, {input.size(1)}));
+// The gradients of the input, the weight and the bias. The statistics cover `axes`, and the parameters are shared
+// along `shared_axes`. Arguments `statistics` and the next are the mean and the inverse deviation.
+std::array<Value, 3> normalization_gradients(const Call& call, const Dims& shape, const Dims& axes,
+                                             const Dims& shared_axes, size_t statistics, std::optional<Value> weight) {
+  const DType dtype = compute_type(call.tensor(1).dtype());
+  const auto operand = [&](size_t index, const Dims& as) { return reshape(convert(call.tensor(index), dtype), as); };
+  Dims per_row = shape;
+  for (const int64_t axis : axes) per_row[axis] = 1;
+  const Value grad = operand(0, shape);
+  const Value inverse_deviation = operand(statistics + 1, per_row);
+  const Value standardized = (operand(1, shape) - operand(statistics, per_row)) * inverse_deviation;
+  const Value of_input = through_standardizing(weight ? grad * *weight : grad, standardized, inverse_deviation, axes);
+  return {reshape(convert(of_input, call.tensor(1).dtype()), call.tensor(1).shape()),
+          sum_over(grad * standardized, shared_axes), sum_over(grad, shared_axes)};
+}
+
+// (grad, input, normalized_shape, mean, inverse_deviation, weight, bias, output_mask)
+Results layer_norm_backward(const Call& call) {
+  const Value input = call.tensor(1);
+  const Dims axes = row_axes(call, input, 2);
+  const DType dtype = parameter_type(call, input, {5, 6});
+  const auto [of_input, of_weight, of_bias] =
+      normalization_gradients(call, input.shape(), axes, axis_range(0, axes[0]), 3,
+                              call.has(5) ? std::optional(widen(call.tensor(5))) : std::nullopt);
+  return call.wanted(7, {of_input, reshape(convert(of_weight, dtype), call.integers(2)),
+                         reshape(convert(of_bias, dtype), call.integers(2))});
+}
+
+// [N, groups, C / groups, pixels], from the arguments (N, C, pixels, groups) from `first` on.
+Dims grouped_shape(const Call& call, Value input, size_t first) {
+  const int64_t channels = call.integer(first + 1);
+  const int64_t groups = call.integer(first + 3);
+  NPU_CHECK(input.rank() >= 2 && input.size(0) == call.integer(first) && input.size(1) == channels && groups > 0 &&
+                channels % groups == 0,
+            "Expected number of channels in input to be divisible by num_groups, but got input of shape ",
+            to_string(input.shape()), " and num_groups=", groups);
+  return {input.size(0), groups, channels / groups, call.integer(first + 2)};
 }
 
 Results group_norm(const Call& call) {
   const Value input = call.tensor(0);
-  const int64_t batch = call.integer(3);
-  const int64_t channels = call.integer(4);
-  const int64_t pixels = call.integer(5);
-  const int64_t groups = call.integer(6);
-  NPU_CHECK(
-      input.rank() >= 2 && input.size(0) == batch && input.size(1) == channels && groups > 0 && channels % groups == 0,
-      "Expected number of channels in input to be divisible by num_groups, but got input of shape ",
-      to_string(input.shape()), " and num_groups=", groups);
-  const DType statistics = parameter_type(call, {1, 2});
-  const Dims grouped{groups, channels / groups, 1};
-  auto [y, mean, inverse_deviation] =
-      standardize(widen(reshape(input, {batch, groups, grouped[1], pixels})), 2, call.number(7));
-  if (call.has(1)) y = y * reshape(per_channel(call, 1), grouped);
-  if (call.has(2)) y = y + reshape(per_channel(call, 2), grouped);
-  return {reshape(convert(y, input.dtype()), input.shape()), reshape(convert(mean, statistics), {batch, groups}),
-          reshape(convert(inverse_deviation, statistics), {batch, groups})};
+  const Dims shape = grouped_shape(call, input, 3);
+  const DType dtype = parameter_type(call, input, {1, 2});
+  const auto parameter = [&](size_t index) {
+    return reshape(per_channel(call, input, index), {shape[1], shape[2], 1});
+  };
+  const Moments moments = Moments::of(widen(reshape(input, shape)), {2, 3});
+  const Value inverse_deviation = moments.inverse_deviation(call.number(7));
+  Value y = moments.centered * inverse_deviation;
+  if (call.has(1)) y = y * parameter(1);
+  if (call.has(2)) y = y + parameter(2);
+  return {reshape(convert(y, input.dtype()), input.shape()), flatten(convert(moments.mean, dtype), 1),
+          flatten(convert(inverse_deviation, dtype), 1)};
 }
 
-// The scale and the shift depend on the parameters alone, so they are computed once and join a convolution's epilogue.
-Standardized batch_norm(const Call& call, double epsilon) {
-  const Value input = call.tensor(0);
-  NPU_CHECK(input.rank() >= 2, "batch norm expects an input with channels, but got the shape ",
-            to_string(input.shape()));
-  NPU_CHECK(call.has(3) && call.has(4), "running_mean and running_var must be defined in evaluation mode");
-  parameter_type(call, {1, 2, 3, 4});
-  const Value mean = per_channel(call, 3);
-  const Value inverse_deviation = 1 / square_root(per_channel(call, 4) + epsilon);
-  const Value scale = call.has(1) ? inverse_deviation * per_channel(call, 1) : inverse_deviation;
-  const Value shift = call.has(2) ? per_channel(call, 2) - mean * scale : map(kNeg, {mean * scale});
-  const Value product = widen(input) * with_trailing_axes(scale, input.rank() - 2);
-  return {convert(product + with_trailing_axes(shift, input.rank() - 2), input.dtype()), mean, inverse_deviation};
-}
-
-// As on the CPU, inference saves no statistics.
-Results eager_batch_norm(const Call& call) {
-  NPU_SUPPORTS(!call.flag(5), "batch norm is in training mode");
-  const Value output = batch_norm(call, call.number(7)).values;
-  const Value nothing = constant(call.graph, 0, parameter_type(call, {1, 2, 3, 4}), {0});
-  return {output, nothing, nothing};
-}
-
-// Tracing expects an accelerator to return the statistics that it used.
-Results traced_batch_norm(const Call& call) {
-  const auto [output, mean, inverse_deviation] = batch_norm(call, call.number(6));
-  return {output, mean, inverse_deviation};
+// (grad, input, mean, inverse_deviation, weight, N, C, pixels, groups, output_mask)
+Results group_norm_backward(const Call& call) {
+  const Value input = call.tensor(1);
+  const Dims shape = grouped_shape(call, input, 5);
+  const DType dtype = parameter_type(call, input, {2, 3, 4});
+  std::optional<Value> weight;
+  if (call.has(4)) weight = reshape(per_channel(call, input, 4), {shape[1], shape[2], 1});
+  const auto [of_input, of_weight, of_bias] = normalization_gradients(call, shape, {2, 3}, {0, 3}, 2, weight);
+  return call.wanted(9, {of_input, flatten(convert(of_weight, dtype)), flatten(convert(of_bias, dtype))});
 }
 
 }  // namespace
@@ -150,13 +150,12 @@ void add_normalization_ops(OpTable& table) {
          [](const Call& call) { return normalize_axis(call, softmax_type(call), log_softmax); });
   define(table, {"native_layer_norm"}, OpKind::kContiguous, layer_norm);
   define(table, {"native_group_norm"}, OpKind::kImage, group_norm);
-  define(table, {"native_batch_norm"}, OpKind::kImage, eager_batch_norm);
-  define(table, {"_native_batch_norm_legit_no_training"}, OpKind::kCompiledOnly, traced_batch_norm);
-  define(table, {"_batch_norm_no_update"}, OpKind::kCompiledOnly, [](const Call& call) {
-    Results results = traced_batch_norm(call);
-    results.push_back(constant(call.graph, 0, DType::kU8, {0}));  // The workspace that cuDNN would reserve.
-    return results;
-  });
+  define(table, {"_softmax_backward_data"}, OpKind::kContiguous,
+         [](const Call& call) { return softmax_backward(call, false); });
+  define(table, {"_log_softmax_backward_data"}, OpKind::kContiguous,
+         [](const Call& call) { return softmax_backward(call, true); });
+  define(table, {"native_layer_norm_backward"}, OpKind::kContiguous, layer_norm_backward);
+  define(table, {"native_group_norm_backward"}, OpKind::kImageGradient, group_norm_backward);
 }
 
 }  // namespace npu::compiler

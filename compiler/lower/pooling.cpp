@@ -1,4 +1,6 @@
-// Maximum and average pooling of images.
+// Maximum and average pooling in two and three dimensions, with their gradients. The pool instruction takes regular
+// windows on images of a matrix type, and gathers do the rest.
+#include "compiler/ir/gradient.h"
 #include "compiler/lower/axes.h"
 #include "compiler/lower/families.h"
 #include "compiler/lower/formulas.h"
@@ -7,49 +9,142 @@
 namespace npu::compiler {
 namespace {
 
-// The first argument as [N, C, H, W]. It may come without the batch axis.
-Value batched_image(const Call& call) {
-  const Value self = call.tensor(0);
-  NPU_CHECK(self.rank() == 3 || self.rank() == 4, "Expected 3D or 4D (batch mode) tensor for input, but got ",
-            to_string(self.shape()));
-  const Value image = self.rank() == 3 ? unsqueeze(self, 0) : self;
-  NPU_CHECK(image.size(2) > 0 && image.size(3) > 0,
+using enum VectorOp;
+
+// `self` as [N, C, ...], with `rank` spatial axes. It may come without the batch axis.
+Value batched(Value self, int64_t rank) {
+  NPU_CHECK(self.rank() == rank + 1 || self.rank() == rank + 2, "Expected ", rank + 1, "D or ", rank + 2,
+            "D (batch mode) tensor for input, but got ", to_string(self.shape()));
+  const Value image = self.rank() == rank + 1 ? unsqueeze(self, 0) : self;
+  NPU_CHECK(element_count(spatial_shape(image)) > 0,
             "Expected input to have non-zero size for non-batch dimensions, but got ", to_string(self.shape()));
   return image;
 }
 
-Value batched_like_input(const Call& call, Value image) {
-  return call.tensor(0).rank() == 3 ? pick(image, 0, 0) : image;
-}
+Value batched_like(Value self, Value image) { return self.rank() < image.rank() ? pick(image, 0, 0) : image; }
 
-// An image and the windows over it, from the arguments that both kinds of pooling start with.
-struct Pooling {
-  Value image;
-  isa::Window window;
-  int64_t height;
-  int64_t width;
+// What each result covers along one axis. Both are [count, taps].
+struct Bins {
+  Value index;
+  Value is_inside;
 
-  Pooling(const Call& call, const Dims& dilation, bool ceil_mode) : image(batched_image(call)) {
-    NPU_CHECK(image.size(1) > 0, "Expected input to have non-zero size for non-batch dimensions, but got ",
-              to_string(call.tensor(0).shape()));
-    const Dims size = per_axis(call, 1, 2, "kernel_size");
-    const Dims stride = call.integers(2).empty() ? size : per_axis(call, 2, 2, "stride");
-    const Dims padding = per_axis(call, 3, 2, "padding");
-    NPU_CHECK(padding[0] <= size[0] / 2 && padding[1] <= size[1] / 2,
-              "pad should be at most half of kernel size, but got pad=", to_string(padding),
-              " and kernel_size=", to_string(size));
-    window = {{size[0], stride[0], padding[0], dilation[0]}, {size[1], stride[1], padding[1], dilation[1]}};
-    height = window_count(window.y, image.size(2), ceil_mode);
-    width = window_count(window.x, image.size(3), ceil_mode);
+  static Bins between(Value index, Value end, int64_t size) {
+    return {clamped(index, 0, static_cast<double>(size - 1)), both(at_most(0, index), less(index, end))};
   }
-
-  Value run(PoolKind kind) const { return pool(kind, image, window, height, width); }
+  static Bins regular(Graph& graph, const isa::WindowAxis& window, int64_t size, int64_t count) {
+    const Value start = unsqueeze(iota(graph, count), 1) * window.stride - window.padding;
+    return between(start + iota(graph, window.size) * window.dilation, constant(graph, size, DType::kI64), size);
+  }
+  // These differ in length and overlap unless `count` divides `size`.
+  static Bins adaptive(Graph& graph, int64_t size, int64_t count) {
+    const Value scaled_bin = unsqueeze(iota(graph, count), 1) * size;
+    const int64_t longest = size % count == 0 ? size / count : std::min(size, ceil_div(size, count) + 1);
+    return between(scaled_bin / count + iota(graph, longest), (scaled_bin + (size + count - 1)) / count, size);
+  }
 };
 
-Results max_pool(const Call& call) {
-  const Pooling pooling(call, per_axis(call, 4, 2, "dilation"), call.flag(5));
-  return {batched_like_input(call, convert(pooling.run(PoolKind::kMax), pooling.image.dtype())),
-          batched_like_input(call, pooling.run(PoolKind::kArgmax))};
+// An image and the windows over it, from the arguments (input, kernel_size, stride, padding) from `first` on.
+struct Pooling {
+  Value image;
+  Windows windows;
+  Dims counts;
+
+  Pooling(const Call& call, size_t first, const Dims& dilation, bool ceil_mode)
+      : image(batched(call.tensor(first), std::ssize(dilation))) {
+    NPU_CHECK(image.size(1) > 0, "Expected input to have non-zero size for non-batch dimensions, but got ",
+              to_string(call.tensor(first).shape()));
+    require_not_bool(image.dtype());
+    const int64_t rank = std::ssize(dilation);
+    const Dims size = per_axis(call, first + 1, rank, "kernel_size");
+    const Dims stride = call.integers(first + 2).empty() ? size : per_axis(call, first + 2, rank, "stride");
+    const Dims padding = per_axis(call, first + 3, rank, "padding");
+    NPU_CHECK(std::ranges::equal(padding, size, [](int64_t pad, int64_t taps) { return pad <= taps / 2; }),
+              "pad should be at most half of kernel size, but got pad=", to_string(padding),
+              " and kernel_size=", to_string(size));
+    windows = make_windows(size, stride, padding, dilation);
+    counts = window_counts(windows, spatial_shape(image), ceil_mode);
+  }
+
+  bool fits_engine() const { return windows.size() == 2 && is_matrix_type(image.dtype()); }
+  Value run(PoolKind kind) const { return pool(kind, image, {windows[0], windows[1]}, counts[0], counts[1]); }
+  Bins bins(int64_t axis) const {
+    return Bins::regular(image.graph(), windows[axis], image.size(2 + axis), counts[axis]);
+  }
+};
+
+// The greatest of each window, and the flat position of its first occurrence or else of the last NaN.
+Results locate_maxima(Value self, Value image, const std::function<Bins(int64_t)>& bins_of) {
+  Value x = widen(image);
+  Value position = constant(x.graph(), 0, DType::kI64);
+  Value is_inside = constant(x.graph(), true, DType::kBool);
+  Dims taps;
+  for (int64_t axis = 0; axis < image.rank() - 2; ++axis) {
+    const Bins bins = bins_of(axis);
+    x = take_along(x, 2 + 2 * axis, bins.index);
+    position = with_trailing_axes(position, 2) * image.size(2 + axis) + bins.index;
+    is_inside = both(with_trailing_axes(is_inside, 2), bins.is_inside);
+    taps.push_back(3 + 2 * axis);
+  }
+  const Value lowest = is_float(x.dtype()) ? constant_like(x, -INFINITY) : constant(x.graph(), INT64_MIN, x.dtype());
+  const Value best = reduce(kReduceMax, select(is_inside, x, lowest), taps);
+  const Value first = select(both(is_inside, equal(x, best)), position, constant(x.graph(), INT64_MAX, DType::kI64));
+  const Value last_nan = replaced_if(negation(both(is_inside, is_nan(x))), -1, position);
+  const Value where = select(is_nan(best), reduce(kReduceMax, last_nan, taps), reduce(kReduceMin, first, taps));
+  Dims shape{image.size(0), image.size(1)};
+  for (const int64_t axis : taps) shape.push_back(x.size(axis - 1));
+  return {batched_like(self, reshape(convert(best, image.dtype()), shape)), batched_like(self, reshape(where, shape))};
+}
+
+Results max_pool(const Call& call, int64_t rank) {
+  const Value self = call.tensor(0);
+  const Pooling pooling(call, 0, per_axis(call, 4, rank, "dilation"), call.flag(5));
+  if (!pooling.fits_engine())
+    return locate_maxima(self, pooling.image, [&](int64_t axis) { return pooling.bins(axis); });
+  return {batched_like(self, convert(pooling.run(PoolKind::kMax), self.dtype())),
+          batched_like(self, pooling.run(PoolKind::kArgmax))};
+}
+
+Dims adaptive_counts(const Call& call, int64_t rank) {
+  Dims counts = call.integers(1);
+  NPU_CHECK(std::ssize(counts) == rank && std::ranges::min(counts) >= 0, "output_size must be ", rank,
+            " sizes, none negative, but got ", to_string(counts));
+  return counts;
+}
+
+Results adaptive_max_pool(const Call& call, int64_t rank) {
+  const Value image = require_float(batched(call.tensor(0), rank));
+  const Dims counts = adaptive_counts(call, rank);
+  NPU_SUPPORTS(element_count(counts) > 0, "the output is empty");
+  return locate_maxima(call.tensor(0), image,
+                       [&](int64_t axis) { return Bins::adaptive(call.graph, image.size(2 + axis), counts[axis]); });
+}
+
+// A tensor of `shape` with each of `values` at its flat position among the last `rank` axes.
+Value put_at_positions(ScatterKind kind, const Dims& shape, int64_t rank, Value values, Value positions) {
+  const int64_t axis = std::ssize(shape) - rank;
+  NPU_CHECK(positions.dtype() == DType::kI64 && values.shape() == positions.shape() && axis >= 0 &&
+                values.rank() == std::ssize(shape) &&
+                std::equal(shape.begin(), shape.begin() + axis, values.node().shape.begin()),
+            "expected int64 indices of the shape of the values ", to_string(values.shape()), " for a result of shape ",
+            to_string(shape), ", but got ", name_of(positions.dtype()), to_string(positions.shape()));
+  const Value base = flatten(zeros(values.graph(), values.dtype(), shape), axis);
+  return reshape(put_elements(kind, base, axis, flatten(positions, axis), flatten(values, axis)), shape);
+}
+
+Value max_unpool(const Call& call, int64_t rank) {
+  const Value self = require_float(call.tensor(0));
+  batched(self, rank);
+  Dims shape = self.shape();
+  shape.resize(self.rank() - rank);
+  const Dims sizes = call.integers(2);
+  NPU_CHECK(std::ssize(sizes) == rank, "There should be exactly ", rank, " elements in output_size");
+  return put_at_positions(ScatterKind::kReplace, joined(shape, sizes), rank, self, call.tensor(1));
+}
+
+Value sum_bins(Value x, int64_t axis, const Bins& bins) {
+  const Value terms =
+      zero_unless(with_trailing_axes(bins.is_inside, x.rank() - 1 - axis), take_along(x, axis, bins.index));
+  return pick(sum_over(terms, {axis + 1}), axis + 1, 0);
 }
 
 // How many elements each of `count` windows covers along an axis of `size`.
@@ -63,56 +158,92 @@ Value covered(Graph& graph, const isa::WindowAxis& window, int64_t size, int64_t
   return minimum(start + window.size, high) - maximum(start, low);
 }
 
-Value average_pool(const Call& call) {
-  NPU_CHECK(!call.has(6) || call.integer(6) != 0, "divisor must be not zero");
-  const Pooling pooling(call, {1, 1}, call.flag(4));
-  const auto& [image, window, height, width] = pooling;
-  const Value divisor =
-      call.has(6) ? call.tensor(6)
-                  : with_trailing_axes(covered(call.graph, window.y, image.size(2), height, call.flag(5)), 1) *
-                        covered(call.graph, window.x, image.size(3), width, call.flag(5));
-  return batched_like_input(call, convert(pooling.run(PoolKind::kSum) / convert(divisor, DType::kF32), image.dtype()));
+// The input is argument `first`. If that is 1, this is the backward op.
+Value average_pool(const Call& call, int64_t rank, size_t first) {
+  NPU_CHECK(!call.has(first + 6) || call.integer(first + 6) != 0, "divisor must be not zero");
+  const Value self = call.tensor(first);
+  const Pooling pooling(call, first, Dims(rank, 1), call.flag(first + 4));
+  NPU_SUPPORTS(is_float(self.dtype()) || (self.dtype() == DType::kI64 && first == 0), "its type is unusual");
+  Value divisor = constant(call.graph, 1, DType::kI64, {1});
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    NPU_CHECK(rank == 2 || pooling.windows[axis].size <= pooling.image.size(2 + axis), "the input ",
+              to_string(self.shape()), " is smaller than the kernel");
+    const Value along = covered(call.graph, pooling.windows[axis], pooling.image.size(2 + axis), pooling.counts[axis],
+                                call.flag(first + 5));
+    divisor = axis == 0 ? along : with_trailing_axes(divisor, 1) * along;
+  }
+  divisor = convert(call.has(first + 6) ? call.tensor(first + 6) : divisor, compute_type(self.dtype()));
+  const auto average = [&](Value x) {
+    for (int64_t axis = 0; axis < rank; ++axis) x = sum_bins(x, 2 + axis, pooling.bins(axis));
+    return batched_like(self, x / divisor);
+  };
+  if (first == 1) {
+    return convert(reshape(adjoint(average, pooling.image.shape(), widen(call.tensor(0))), self.shape()), self.dtype());
+  }
+  if (!pooling.fits_engine()) return convert(average(widen(pooling.image)), self.dtype());
+  return batched_like(self, convert(pooling.run(PoolKind::kSum) / divisor, self.dtype()));
 }
 
-// Averages `axis` into `count` bins, which differ in length and overlap unless `count` divides its size.
-Value average_bins(Value x, int64_t axis, int64_t count) {
-  const int64_t size = x.size(axis);
-  const int64_t longest = std::min(size, ceil_div(size, count) + 1);
-  const Value scaled_bin = with_trailing_axes(iota(x.graph(), count), 1) * size;
-  const Value start = scaled_bin / count;
-  const Value end = (scaled_bin + (size + count - 1)) / count;
-  const Value index = start + iota(x.graph(), longest);
-  const auto aligned = [&](Value value) { return with_trailing_axes(value, x.rank() - 1 - axis); };
-  const Value terms =
-      select(aligned(less(index, end)), take_along(x, axis, minimum(index, size - 1)), constant_like(x, 0));
-  const Value sums = reduce(VectorOp::kReduceSum, terms, {axis + 1});
-  return pick(sums / aligned(convert(end - start, x.dtype())), axis + 1, 0);
+Value average_adaptively(Value x, const Dims& counts) {
+  for (int64_t axis = 2; axis < x.rank(); ++axis) {
+    const Bins bins = Bins::adaptive(x.graph(), x.size(axis), counts[axis - 2]);
+    const Value length = pick(sum_over(convert(bins.is_inside, x.dtype()), {1}), 1, 0);
+    x = sum_bins(x, axis, bins) / with_trailing_axes(length, x.rank() - 1 - axis);
+  }
+  return x;
 }
 
-Value adaptive_average_pool(const Call& call) {
-  const Value image = require_float(batched_image(call));
-  const Dims bins = call.integers(1);
-  NPU_CHECK(bins.size() == 2 && bins[0] >= 0 && bins[1] >= 0,
-            "output_size must be two sizes, neither negative, but got ", to_string(bins));
-  const Dims shape{image.size(0), image.size(1), bins[0], bins[1]};
+Value adaptive_average_pool(const Call& call, int64_t rank) {
+  const Value image = require_float(batched(call.tensor(0), rank));
+  const Dims bins = adaptive_counts(call, rank);
+  const Dims shape = joined({image.size(0), image.size(1)}, bins);
   const Value result = [&] {
-    if (element_count(shape) == 0) return constant(call.graph, 0, image.dtype(), shape);
-    if (image.size(2) % bins[0] != 0 || image.size(3) % bins[1] != 0 || image.dtype() == DType::kF64) {
-      return average_bins(average_bins(widen(image), 2, bins[0]), 3, bins[1]);
+    if (element_count(shape) == 0) return zeros(call.graph, image.dtype(), shape);
+    if (rank != 2 || image.size(2) % bins[0] != 0 || image.size(3) % bins[1] != 0 || image.dtype() == DType::kF64) {
+      return average_adaptively(widen(image), bins);
     }
     const int64_t rows = image.size(2) / bins[0];
     const int64_t columns = image.size(3) / bins[1];
     return pool(PoolKind::kSum, image, {{rows, rows}, {columns, columns}}, bins[0], bins[1]) / (rows * columns);
   }();
-  return batched_like_input(call, convert(result, image.dtype()));
+  return batched_like(call.tensor(0), convert(result, image.dtype()));
+}
+
+Value adaptive_average_backward(const Call& call, int64_t rank) {
+  const Value self = require_float(call.tensor(1));
+  const Value grad = widen_as(batched(call.tensor(0), rank), self.dtype());
+  const auto average = [&](Value x) { return average_adaptively(x, spatial_shape(grad)); };
+  return convert(reshape(adjoint(average, batched(self, rank).shape(), grad), self.shape()), self.dtype());
 }
 
 }  // namespace
 
 void add_pooling_ops(OpTable& table) {
-  define(table, {"max_pool2d_with_indices"}, OpKind::kImage, max_pool);
-  define(table, {"avg_pool2d"}, OpKind::kImage, average_pool);
-  define(table, {"_adaptive_avg_pool2d"}, OpKind::kImage, adaptive_average_pool);
+  for (const int64_t rank : {2, 3}) {
+    const std::string pool = "_pool" + std::to_string(rank) + 'd';
+    const auto forward = [&](const std::string& name, const auto& lower) {
+      define(table, {name}, OpKind::kImage, [=](const Call& call) { return lower(call, rank); });
+    };
+    forward("max" + pool + "_with_indices", max_pool);
+    forward("adaptive_max" + pool, adaptive_max_pool);
+    forward("avg" + pool, [](const Call& call, int64_t axes) { return average_pool(call, axes, 0); });
+    forward("_adaptive_avg" + pool, adaptive_average_pool);
+    forward("max_unpool" + std::to_string(rank) + 'd', max_unpool);
+
+    // The positions of the maxima are the last argument of each.
+    define(table,
+           {"max" + pool + "_with_indices_backward", "adaptive_max" + pool + "_backward",
+            "fractional_max" + pool + "_backward"},
+           OpKind::kImageGradient, [=](const Call& call) {
+             require_same_type(require_float(call.tensor(0)), call.tensor(1));
+             return put_at_positions(ScatterKind::kSum, call.tensor(1).shape(), rank, call.tensor(0),
+                                     call.tensor(call.arguments.size() - 1));
+           });
+    define(table, {"avg" + pool + "_backward"}, OpKind::kImageGradient,
+           [=](const Call& call) { return average_pool(call, rank, 1); });
+    define(table, {"_adaptive_avg" + pool + "_backward"}, OpKind::kImageGradient,
+           [=](const Call& call) { return adaptive_average_backward(call, rank); });
+  }
 }
 
 }  // namespace npu::compiler

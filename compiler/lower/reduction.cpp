@@ -1,39 +1,12 @@
 // Reductions and running reductions along axes.
-#include "compiler/lower/axes.h"
+#include "compiler/lower/extent.h"
 #include "compiler/lower/families.h"
-#include "compiler/lower/formulas.h"
+#include "compiler/lower/search.h"
 
 namespace npu::compiler {
 namespace {
 
 using enum VectorOp;
-
-// The axes of a tensor that an op reduces.
-struct Extent {
-  Dims axes;
-  Dims result_shape;
-  int64_t count = 1;  // Of the elements behind each result.
-
-  Extent(Value source, Dims reduced, bool keep_axes) : axes(std::move(reduced)) {
-    for (int64_t axis = 0; axis < source.rank(); ++axis) {
-      const bool is_reduced = std::ranges::count(axes, axis) > 0;
-      if (is_reduced) count *= source.size(axis);
-      if (!is_reduced || keep_axes) result_shape.push_back(is_reduced ? 1 : source.size(axis));
-    }
-  }
-
-  Value finish(Value reduced, DType dtype) const { return reshape(convert(reduced, dtype), result_shape); }
-  Value mean(Value x) const { return reduce(kReduceSum, x, axes) / static_cast<double>(count); }
-};
-
-Extent whole(const Call& call) { return {call.tensor(0), axis_range(0, call.tensor(0).rank()), false}; }
-
-// From the `dim` and `keepdim` arguments. No axes means all of them.
-Extent along(const Call& call, size_t dim = 1, size_t keepdim = 2) {
-  const Value self = call.tensor(0);
-  const Dims given = call.integers(dim);
-  return {self, given.empty() ? axis_range(0, self.rank()) : wrap_axes(given, self.rank()), call.flag(keepdim)};
-}
 
 // The `dtype` argument at `index`, else the type of `out`, else `otherwise`.
 DType requested_type(const Call& call, size_t index, DType otherwise) {
@@ -83,7 +56,7 @@ Value extreme(const Call& call, VectorOp function, const Extent& extent) {
 // The extreme values and their first positions. A NaN counts as the extreme.
 Results locate_extreme(const Call& call, VectorOp function) {
   const Value self = call.tensor(0);
-  const Extent extent = along(call);
+  const Extent extent = Extent::along(call);
   require_elements(self, extent);
   const bool is_flat = extent.axes.size() != 1;
   const Value x = widen(is_flat ? reshape(self, {self.count()}) : self);
@@ -104,8 +77,8 @@ Value quantify(const Call& call, VectorOp function) {
   const Value self = call.tensor(0);
   // Unlike other reductions, these take an empty list to mean no axes.
   const Extent extent = call.has(1)   ? Extent(self, wrap_axes(call.integers(1), self.rank()), call.flag(2))
-                        : call.has(2) ? along(call)
-                                      : whole(call);
+                        : call.has(2) ? Extent::along(call)
+                                      : Extent::whole(call);
   const DType dtype = call.out_dtype.value_or(self.dtype() == DType::kU8 ? DType::kU8 : DType::kBool);
   NPU_CHECK(dtype == DType::kBool || dtype == DType::kU8, "any and all only support bool tensors for the result, got ",
             name_of(dtype));
@@ -117,13 +90,20 @@ Value is_in(const Call& call) {
   require_not_bool(call.tensor(1).dtype());
   const Value elements = call.tensor(0);
   const Value tests = call.tensor(1);
-  // Comparing every pair is the wrong method for two large sets, which the CPU sorts.
-  NPU_SUPPORTS(std::min(elements.count(), tests.count()) <= 1024, "both sets have over 1024 elements");
   // The CPU compares against a flattened tensor, so a test of rank 0 promotes like any other.
   const bool has_number = call.operand(0).is_number || call.operand(1).is_number;
   const DType dtype = has_number ? result_type(call, {0, 1}) : promote_types(elements.dtype(), tests.dtype());
-  const Value pairs =
-      equal(widen_as(with_trailing_axes(elements, 1), dtype), widen_as(reshape(tests, {tests.count()}), dtype));
+  const Value x = widen_as(elements, dtype);
+  Value candidates = widen_as(flatten(tests), dtype);
+  if (std::min(elements.count(), tests.count()) > 256) {
+    // Of a large set, only the element at the insertion point can be equal. A search needs numbers in order.
+    const Value order = sorted_order(candidates, 0, tests.count(), {});
+    candidates = take_along(candidates, 0, order);
+    const Value numbers = is_float(dtype) ? replaced_if(is_nan(candidates), INFINITY, candidates) : candidates;
+    const Value place = minimum(insertion_points(numbers, x, false), static_cast<double>(tests.count() - 1));
+    candidates = with_trailing_axes(take_along(candidates, 0, place), 1);
+  }
+  const Value pairs = equal(with_trailing_axes(x, 1), candidates);
   const Value found = reduce_flags(kReduceMax, pairs, Extent(pairs, {elements.rank()}, false));
   return call.flag(3) ? map(kNot, {found}) : found;
 }
@@ -131,7 +111,7 @@ Value is_in(const Call& call) {
 // The variance or the standard deviation, and the mean.
 Results spread(const Call& call, bool take_root) {
   const Value self = require_float(call.tensor(0));
-  const Extent extent = along(call, 1, 3);
+  const Extent extent = Extent::along(call, 1, 3);
   const Value x = widen(self);
   const Value center = extent.mean(x);
   const double freedom = std::max(0.0, static_cast<double>(extent.count) - (call.has(2) ? call.number(2) : 1));
@@ -140,24 +120,40 @@ Results spread(const Call& call, bool take_root) {
           extent.finish(center, self.dtype())};
 }
 
-Value vector_norm(const Call& call) {
+// The extreme so far, and the last place that had it. A NaN counts as the extreme.
+Results running_extreme(const Call& call, ScanKind kind) {
+  const Value self = call.tensor(0);
+  const Value x = widen(with_an_axis(self));
+  const int64_t axis = wrap_axis(call.integer(1), x.rank());
+  const Value best = scan(kind, x, axis);
+  const Value places = scan(ScanKind::kMax, zero_unless(either(equal(x, best), is_nan(x)), positions(x, axis)), axis);
+  return {reshape(convert(best, self.dtype()), self.shape()), reshape(places, self.shape())};
+}
+
+Value running_log_sum(const Call& call) {
   const Value self = require_float(call.tensor(0));
-  const double order = call.number(1);
-  const Extent extent = along(call, 2, 3);
-  const DType dtype = require_float(call.dtype_or(4, self.dtype()));
-  NPU_CHECK(promote_types(self.dtype(), dtype) == dtype, "the dtype of the input (", name_of(self.dtype()),
-            ") should be convertible without narrowing to the specified dtype (", name_of(dtype), ")");
-  NPU_CHECK(extent.count > 0 || (order >= 0 && order != INFINITY), "cannot compute the ", order,
-            " norm over an empty dimension of ", to_string(self.shape()), ": the operation does not have an identity");
-  const Value x = widen_as(self, dtype);
-  const auto sum = [&](Value terms) { return reduce(kReduceSum, terms, extent.axes); };
-  const auto power = [](Value base, double exponent) { return map(kPow, {base, constant_like(base, exponent)}); };
-  if (order == 0) return extent.finish(sum(convert(unequal(x, 0), x.dtype())), dtype);
-  if (order == 1 || extent.count == 1) return extent.finish(sum(magnitude(x)), dtype);
-  if (order == 2) return extent.finish(square_root(sum(square(x))), dtype);
-  if (std::isinf(order))
-    return extent.finish(reduce(order > 0 ? kReduceMax : kReduceMin, magnitude(x), extent.axes), dtype);
-  return extent.finish(power(sum(power(magnitude(x), order)), 1 / order), dtype);
+  const Value sums = scan(ScanKind::kLogSumExp, widen(with_an_axis(self)), wrap_axis(call.integer(1), self.rank()));
+  return reshape(convert(sums, self.dtype()), self.shape());
+}
+
+Value sum_of_numbers(const Call& call) {
+  const Extent extent = Extent::along(call);
+  const DType dtype = total_type(call, 3);
+  const Value x = widen(call.tensor(0));
+  return extent.finish(sum_over(widen_as(replaced_if(is_nan(x), 0, x), dtype), extent.axes), dtype);
+}
+
+Value count_nonzero(const Call& call) {
+  const Extent extent = Extent::along(call);
+  return extent.finish(sum_over(widen(convert(call.tensor(0), DType::kBool)), extent.axes), DType::kI64);
+}
+
+Value trace(const Call& call) {
+  const Value self = call.tensor(0);
+  NPU_CHECK(self.rank() == 2, "trace: expected a matrix, but got tensor with dim ", self.rank());
+  const Value place = iota(call.graph, std::min(self.size(0), self.size(1)));
+  const Value total = sum_of_all(widen(gather(self, {place, place}, false)));
+  return is_float(require_not_bool(self.dtype())) ? convert(total, self.dtype()) : total;
 }
 
 }  // namespace
@@ -166,18 +162,18 @@ void add_reduction_ops(OpTable& table) {
   const auto reduction = [&](std::initializer_list<std::string> names, auto lower) {
     define(table, names, OpKind::kContiguous, lower);
   };
-  reduction({"sum"}, [](const Call& call) { return total(call, kReduceSum, whole(call), 1); });
-  reduction({"sum.dim_IntList"}, [](const Call& call) { return total(call, kReduceSum, along(call), 3); });
-  reduction({"prod"}, [](const Call& call) { return total(call, kReduceProd, whole(call), 1); });
-  reduction({"prod.dim_int"}, [](const Call& call) { return total(call, kReduceProd, along(call), 3); });
-  reduction({"mean"}, [](const Call& call) { return mean(call, whole(call), 1); });
-  reduction({"mean.dim"}, [](const Call& call) { return mean(call, along(call), 3); });
+  reduction({"sum"}, [](const Call& call) { return total(call, kReduceSum, Extent::whole(call), 1); });
+  reduction({"sum.dim_IntList"}, [](const Call& call) { return total(call, kReduceSum, Extent::along(call), 3); });
+  reduction({"prod"}, [](const Call& call) { return total(call, kReduceProd, Extent::whole(call), 1); });
+  reduction({"prod.dim_int"}, [](const Call& call) { return total(call, kReduceProd, Extent::along(call), 3); });
+  reduction({"mean"}, [](const Call& call) { return mean(call, Extent::whole(call), 1); });
+  reduction({"mean.dim"}, [](const Call& call) { return mean(call, Extent::along(call), 3); });
   reduction({"cumsum"}, [](const Call& call) { return running_total(call, ScanKind::kSum); });
   reduction({"cumprod"}, [](const Call& call) { return running_total(call, ScanKind::kProduct); });
 
   const auto extremes = [&](const std::string& name, VectorOp function) {
-    reduction({name}, [=](const Call& call) { return extreme(call, function, whole(call)); });
-    reduction({"a" + name}, [=](const Call& call) { return extreme(call, function, along(call)); });
+    reduction({name}, [=](const Call& call) { return extreme(call, function, Extent::whole(call)); });
+    reduction({"a" + name}, [=](const Call& call) { return extreme(call, function, Extent::along(call)); });
     reduction({name + ".dim"}, [=](const Call& call) { return locate_extreme(call, function); });
     reduction({"arg" + name}, [=](const Call& call) {
       require_not_bool(call.tensor(0).dtype());
@@ -186,6 +182,12 @@ void add_reduction_ops(OpTable& table) {
   };
   extremes("max", kReduceMax);
   extremes("min", kReduceMin);
+  reduction({"aminmax"}, [](const Call& call) -> Results {
+    return {extreme(call, kReduceMin, Extent::along(call)), extreme(call, kReduceMax, Extent::along(call))};
+  });
+  reduction({"cummax"}, [](const Call& call) { return running_extreme(call, ScanKind::kMax); });
+  reduction({"cummin"}, [](const Call& call) { return running_extreme(call, ScanKind::kMin); });
+  reduction({"logcumsumexp", "_logcumsumexp"}, running_log_sum);
 
   reduction({"any", "any.dim", "any.dims"}, [](const Call& call) { return quantify(call, kReduceMax); });
   reduction({"all", "all.dim", "all.dims"}, [](const Call& call) { return quantify(call, kReduceMin); });
@@ -195,7 +197,9 @@ void add_reduction_ops(OpTable& table) {
   reduction({"std.correction"}, [](const Call& call) { return spread(call, true)[0]; });
   reduction({"var_mean.correction"}, [](const Call& call) { return spread(call, false); });
   reduction({"std_mean.correction"}, [](const Call& call) { return spread(call, true); });
-  reduction({"linalg_vector_norm"}, vector_norm);
+  reduction({"nansum"}, sum_of_numbers);
+  reduction({"count_nonzero.dim_IntList"}, count_nonzero);
+  reduction({"trace"}, trace);
 }
 
 }  // namespace npu::compiler

@@ -1,4 +1,6 @@
 // Elementwise mathematical functions of one tensor.
+#include <numbers>
+
 #include "compiler/lower/families.h"
 #include "compiler/lower/formulas.h"
 
@@ -12,7 +14,25 @@ constexpr VectorOp kFloatFunctions[] = {kSqrt, kExp,   kTanh, kErf,   kSigmoid, 
                                         kLog2, kLog10, kErfc, kSin,   kCos,     kTan,   kAsin, kAcos,
                                         kAtan, kSinh,  kCosh, kAsinh, kAcosh,   kAtanh};
 
-Value sign(Value x) { return convert(less(0, x), x.dtype()) - convert(less(x, 0), x.dtype()); }
+Value has_sign_bit(Value x) { return less(is_float(x.dtype()) ? map(kCopysign, {constant_like(x, 1), x}) : x, 0); }
+
+Value round_to_decimals(const Call& call) {
+  const Value self = call.tensor(0);
+  const int64_t decimals = call.integer(1);
+  NPU_SUPPORTS(is_float(self.dtype()), "the tensor has integers");
+  const double unit = std::pow(10.0, std::fabs(static_cast<double>(decimals)));
+  const Value x = widen(self);
+  return convert(decimals < 0 ? map(kRound, {x / unit}) * unit : map(kRound, {x * unit}) / unit, self.dtype());
+}
+
+Results split_exponent(const Call& call) {
+  const Value x = convert(require_float(call.tensor(0)), DType::kF64);
+  const Value exponent = zero_unless(both(unequal(x, 0), less(magnitude(x), INFINITY)), map(kLogb, {x}) + 1);
+  // In two halves, as the whole power may be out of range.
+  const Value half = map(kTrunc, {exponent / 2});
+  const Value mantissa = x / map(kPow, {constant_like(x, 2), half}) / map(kPow, {constant_like(x, 2), exponent - half});
+  return {convert(mantissa, call.tensor(0).dtype()), convert(exponent, DType::kI32)};
+}
 
 Value replace_non_finite(const Call& call) {
   const Value self = call.tensor(0);
@@ -65,6 +85,10 @@ void add_unary_ops(OpTable& table) {
     return convert(map(kNot, {self.dtype() == DType::kBool ? self : widen(self)}), self.dtype());
   });
   pointwise({"nan_to_num"}, replace_non_finite);
+  pointwise({"round.decimals"}, round_to_decimals);
+  pointwise({"signbit"}, [](const Call& call) { return has_sign_bit(widen(call.tensor(0))); });
+  to_float("angle", [](Value x) { return select(is_nan(x), x, convert(less(x, 0), x.dtype()) * std::numbers::pi); });
+  define(table, {"frexp.Tensor"}, OpKind::kLikeFirst, split_exponent);
 }
 
 }  // namespace npu::compiler

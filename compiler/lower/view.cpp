@@ -1,4 +1,5 @@
 // The ops whose results alias their argument. In a graph they are values like any other.
+#include "compiler/ir/gradient.h"
 #include "compiler/lower/axes.h"
 #include "compiler/lower/families.h"
 
@@ -78,14 +79,15 @@ Results unbind(const Call& call) {
   return pieces;
 }
 
-Value unfold(const Call& call) {
-  const Value self = with_an_axis(call.tensor(0));
-  const int64_t axis = wrap_axis(call.integer(1), self.rank());
-  const int64_t length = call.integer(2);
-  const int64_t step = call.integer(3);
+// By the arguments (dim, size, step) from `first` on.
+Value unfold(const Call& call, size_t first, Value source) {
+  const Value self = with_an_axis(source);
+  const int64_t axis = wrap_axis(call.integer(first), self.rank());
+  const int64_t length = call.integer(first + 1);
+  const int64_t step = call.integer(first + 2);
   NPU_CHECK(length >= 0 && length <= self.size(axis) && step > 0, "cannot unfold dimension ", axis, " of ",
             to_string(self.shape()), " with size ", length, " and step ", step);
-  if (call.tensor(0).rank() == 0) return slice(self, 0, 0, length);
+  if (source.rank() == 0) return slice(self, 0, 0, length);
   op::View windows = identity_view(self.rank());
   windows.steps[axis] = step;
   windows.sources.push_back(axis);
@@ -140,7 +142,12 @@ void add_view_ops(OpTable& table) {
   aliasing({"split_with_sizes", "unsafe_split_with_sizes"},
            [](const Call& call) { return split_into(call.tensor(0), existing_axis(call, 2), call.integers(1)); });
   aliasing({"unbind.int"}, unbind);
-  aliasing({"unfold"}, unfold);
+  aliasing({"unfold"}, [](const Call& call) { return unfold(call, 1, call.tensor(0)); });
+  define(table, {"unfold_backward"}, OpKind::kContiguous, [](const Call& call) {
+    const Value grad = call.tensor(0);
+    NPU_SUPPORTS(is_float(grad.dtype()), "the gradient is not of a float type");
+    return convert(adjoint([&](Value x) { return unfold(call, 2, x); }, call.integers(1), widen(grad)), grad.dtype());
+  });
 }
 
 }  // namespace npu::compiler

@@ -3,14 +3,7 @@
 #include <algorithm>
 
 namespace npu::compiler {
-
-Dims per_axis(const Call& call, size_t index, int64_t rank, const char* name) {
-  Dims given = call.integers(index);
-  if (given.size() == 1) return Dims(rank, given[0]);
-  NPU_CHECK(std::ssize(given) == rank, "expected ", name, " to be a single integer or a list of ", rank,
-            " values, but got ", to_string(given));
-  return given;
-}
+namespace {
 
 int64_t window_count(const isa::WindowAxis& window, int64_t size, bool ceil_mode) {
   NPU_CHECK(window.size > 0 && window.stride > 0 && window.dilation > 0 && window.padding >= 0,
@@ -24,6 +17,51 @@ int64_t window_count(const isa::WindowAxis& window, int64_t size, bool ceil_mode
             size + 2 * window.padding, "): the output size is too small");
   const int64_t last = slack / window.stride;
   return ceil_mode && last * window.stride >= size + window.padding ? last : last + 1;
+}
+
+}  // namespace
+
+Dims per_axis(const Call& call, size_t index, int64_t rank, const char* name) {
+  Dims given = call.integers(index);
+  if (given.size() == 1) return Dims(rank, given[0]);
+  NPU_CHECK(std::ssize(given) == rank, "expected ", name, " to be a single integer or a list of ", rank,
+            " values, but got ", to_string(given));
+  return given;
+}
+
+Windows make_windows(const Dims& size, const Dims& stride, const Dims& padding, const Dims& dilation) {
+  Windows windows(size.size());
+  for (size_t axis = 0; axis < size.size(); ++axis)
+    windows[axis] = {size[axis], stride[axis], padding[axis], dilation[axis]};
+  return windows;
+}
+
+Dims window_counts(const Windows& windows, const Dims& sizes, bool ceil_mode) {
+  Dims counts(windows.size());
+  for (size_t axis = 0; axis < windows.size(); ++axis)
+    counts[axis] = window_count(windows[axis], sizes[axis], ceil_mode);
+  return counts;
+}
+
+Value unfold_windows(Value image, const Windows& windows, const Dims& counts) {
+  Dims before(image.rank());
+  Dims after(image.rank());
+  op::View unfolding = identity_view(image.rank());
+  Dims shape = image.shape();
+  for (int64_t index = 0; index < std::ssize(windows); ++index) {
+    const isa::WindowAxis& window = windows[index];
+    const int64_t axis = 2 + index;
+    before[axis] = std::max<int64_t>(window.padding, 0);
+    after[axis] = std::max<int64_t>(window.source(counts[index] - 1, window.size - 1) + 1 - image.size(axis), 0);
+    unfolding.starts[axis] = before[axis] - window.padding;
+    unfolding.steps[axis] = window.dilation;
+    shape[axis] = window.size;
+    const int64_t place = axis + std::ssize(windows);
+    unfolding.sources.insert(unfolding.sources.begin() + place, axis);
+    unfolding.steps.insert(unfolding.steps.begin() + place, window.stride);
+    shape.insert(shape.begin() + place, counts[index]);
+  }
+  return view(pad(image, before, after, 0), unfolding, shape);
 }
 
 }  // namespace npu::compiler

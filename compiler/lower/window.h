@@ -1,15 +1,24 @@
-// The sliding windows of convolution and pooling.
+// The sliding windows of convolution and pooling, over the spatial axes of a tensor [N, C, ...].
 #pragma once
 
 #include "compiler/lower/call.h"
 
 namespace npu::compiler {
 
+// One for each spatial axis. A negative padding skips the first elements.
+using Windows = std::vector<isa::WindowAxis>;
+
 // The list at `index` with one value for each of `rank` spatial axes. A single value stands for all of them.
 Dims per_axis(const Call& call, size_t index, int64_t rank, const char* name);
+Windows make_windows(const Dims& size, const Dims& stride, const Dims& padding, const Dims& dilation);
+inline Dims spatial_shape(Value image) { return {image.node().shape.begin() + 2, image.node().shape.end()}; }
 
-// How many places `window` takes along an axis of `size`. Checks the window, and that there is at least one.
+// How many places each window takes along its axis of `sizes`. Checks the windows, and that each has a place.
 // With `ceil_mode`, the last may hang over the padding's end, provided that it starts before the image ends.
-int64_t window_count(const isa::WindowAxis& window, int64_t size, bool ceil_mode = false);
+Dims window_counts(const Windows& windows, const Dims& sizes, bool ceil_mode = false);
+
+// [N, C, taps..., counts..., ...]: what each tap sees from each place, with zeros outside the image. The axes that
+// have no window follow.
+Value unfold_windows(Value image, const Windows& windows, const Dims& counts);
 
 }  // namespace npu::compiler

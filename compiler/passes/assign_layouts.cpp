@@ -69,6 +69,7 @@ class LayoutAssigner {
     if (const auto* input = old.as<op::Input>()) return place(value, {value.id(), 0, input->strides});
     if (old.is<op::View>() || old.is<op::Constant>()) return place_view(value);
     if (runs_program) return place_in_order(value, inherited_order(value));
+    if (old.is<op::Scatter>()) return place_in_order(value, memory_order(old.shape, strides_of(inputs[0])));
     // The groups of a pixel lie together, and so do the heads of a position: that is how both are read next.
     if (old.is<op::Convolution>()) return place_in_order(value, {1, 0, 2});
     return place_in_order(value, old.is<op::Attention>() ? Dims{0, 2, 1, 3} : row_major(old.rank()));

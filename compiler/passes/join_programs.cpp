@@ -11,9 +11,6 @@ using isa::Operand;
 
 // Long programs gain little more, and joining them one step at a time is quadratic.
 constexpr size_t kMaxJoinedSteps = 96;
-// One thread sweeps a whole row, so work joined to a few long rows would lose its other threads.
-constexpr int64_t kFewRows = 4;
-constexpr int64_t kLongRow = 1 << 16;
 
 // A program's iteration space, in pieces that the other program's can be matched with.
 struct Piece {
@@ -102,12 +99,6 @@ int64_t row_pieces(const isa::Vector& vector, const Pieces& pieces) {
   return std::ranges::count_if(pieces, [&](const Piece& piece) { return piece.axis >= first_row_axis; });
 }
 
-bool has_few_long_rows(const isa::Vector& vector) {
-  const Dims& sizes = vector.outputs[0].sizes;
-  const int64_t columns = element_count(DimsView(sizes).last(vector.row_rank));
-  return columns > kLongRow && element_count(sizes) / columns < kFewRows;
-}
-
 bool is_same_access(const Operand& a, const Operand& b) {
   return a.buffer == b.buffer && a.dtype == b.dtype && is_same_walk(a, b);
 }
@@ -120,12 +111,9 @@ bool align_vectors(isa::Vector& producer, isa::Vector& consumer, Pieces produced
   if (is_single) {
     extend(produced, consumed, [](const Piece&) { return true; });
   } else if (producer_row > 0 && consumer_row == 0) {
-    if (consumed.size() == produced.size() && has_few_long_rows(producer)) return false;
     const int64_t first_row_axis = producer.outputs[0].rank() - producer.row_rank;
     const bool is_row_total = std::ssize(consumed) + producer_row == std::ssize(produced);
     extend(consumed, produced, [&](const Piece& piece) { return is_row_total && piece.axis >= first_row_axis; });
-  } else if (producer_row == 0 && has_few_long_rows(consumer)) {
-    return false;
   }
   if (!have_same_names(produced, consumed) || std::ssize(produced) > isa::kMaxRank) return false;
   if (producer_row > 0 && consumer_row > 0 &&

@@ -39,5 +39,7 @@ Schedule select_instructions(const Graph& graph);
 void elide_copies(Schedule& schedule);
 // Joins vector programs with each other and with the epilogues of matrix instructions.
 void fuse_programs(Schedule& schedule);
+// Required. Delays each output that would overwrite an input while that is still needed.
+void protect_inputs(Schedule& schedule);
 
 }  // namespace npu::compiler

@@ -13,7 +13,7 @@ constexpr int64_t kFreeBytes = 4 << 20;
 
 // A fault must be raised by every launch, and not only by the one that first computes the constant.
 bool can_fault(const Node& node) {
-  if (node.is<op::Gather>()) return true;
+  if (node.is<op::Gather>() || node.is<op::Scatter>() || node.is_map(VectorOp::kCheck)) return true;
   return !is_float(node.dtype) && (node.is_map(VectorOp::kDiv) || node.is_map(VectorOp::kFloorDiv) ||
                                    node.is_map(VectorOp::kFmod) || node.is_map(VectorOp::kRemainder));
 }
@@ -29,7 +29,7 @@ Rewriter::Rewriter(const Graph& old, const Rule& rule) : old_(old), rule_(rule),
 void Rewriter::apply(Graph& graph, const Rule& rule) {
   Rewriter rewriter(graph, rule);
   for (NodeId id = 0; id < graph.size(); ++id) rewriter[id];
-  for (Output& output : graph.outputs) add_output(rewriter[output.node], std::move(output.strides));
+  for (Output& output : graph.outputs) add_output(rewriter[output.node], std::move(output.strides), output.overwrites);
   graph = std::move(rewriter.rebuilt_);
 }
 

@@ -31,6 +31,9 @@ class Selector {
       const Node& node = graph_[output.node];
       origin_ = node.origin;
       if (node.size_bytes() > 0) add_copy(output.node, {buffer, node.dtype, 0, node.shape, output.strides});
+      if (node.size_bytes() > 0 && output.overwrites >= 0) {
+        schedule_.overwrites.push_back({output.overwrites, {buffer, node.dtype, 0, node.shape, output.strides}});
+      }
       ++buffer;
     }
     return std::move(schedule_);
@@ -121,6 +124,32 @@ class Selector {
     isa::Gather instruction{out, operand(node.inputs[0]), {}, gather.wrap_negative};
     for (const NodeId index : std::span(node.inputs).subspan(1)) instruction.indices.push_back(operand(index));
     add(std::move(instruction));
+  }
+
+  void select(const op::Scatter& scatter, const Node& node, const Operand& out) {
+    const Operand source = operand(node.inputs[1]);
+    Operand target{out.buffer, out.dtype, out.offset, source.sizes};
+    for (const int64_t axis : scatter.walked)
+      target.strides.push_back(axis == op::View::kRepeat ? 0 : out.strides[axis]);
+    for (const int64_t axis : scatter.indexed) {
+      target.sizes.push_back(out.sizes[axis]);
+      target.strides.push_back(out.strides[axis]);
+    }
+    isa::Scatter instruction{operand(node.inputs[0]), out, source, target, {}, scatter.kind, scatter.wrap_negative};
+    for (const NodeId index : std::span(node.inputs).subspan(2)) instruction.indices.push_back(operand(index));
+    add(std::move(instruction));
+  }
+
+  void select(const op::Sort& sort, const Node& node, const Operand& out) {
+    add(isa::Sort{operand(node.inputs[0]), out, sort.descending, sort.stable});
+  }
+
+  void select(const op::Random& /*random*/, const Node& node, const Operand& out) {
+    add(isa::Random{operand(node.inputs[0]), operand(node.inputs[1]), out});
+  }
+
+  void select(const op::WideMatmul& /*matmul*/, const Node& node, const Operand& out) {
+    add(isa::WideMatmul{operand(node.inputs[0]), operand(node.inputs[1]), out});
   }
 
   void select(const op::Pack& /*pack*/, const Node& node, const Operand& out) {

@@ -16,16 +16,7 @@ Value fold_view(Value value) {
   op::View outer = *value.node().as<op::View>();
   const auto* inner = source.node().as<op::View>();
   if (inner == nullptr) return source.node().is<op::Constant>() ? view(source, outer, value.shape()) : value;
-  op::View both{outer.sources, outer.steps, inner->starts};
-  for (size_t axis = 0; axis < outer.starts.size(); ++axis) {
-    if (inner->sources[axis] != kRepeat) both.starts[inner->sources[axis]] += outer.starts[axis] * inner->steps[axis];
-  }
-  for (size_t axis = 0; axis < outer.sources.size(); ++axis) {
-    if (outer.sources[axis] == kRepeat) continue;
-    both.sources[axis] = inner->sources[outer.sources[axis]];
-    both.steps[axis] *= inner->steps[outer.sources[axis]];
-  }
-  return view(source.input(0), std::move(both), value.shape());
+  return view(source.input(0), compose(outer, *inner), value.shape());
 }
 
 // A reshape that only adds or drops axes of size 1 is a view, which folds further.

@@ -37,7 +37,8 @@ void use_winograd(Graph& graph) {
       return std::nullopt;
     }
     const Value image = rewriter[node.inputs[0]];
-    const Value matrix = rewriter[node.inputs[1]].input(0);
+    const Value panels = rewriter[node.inputs[1]];
+    const Value matrix = (panels.node().is<op::View>() ? panels.input(0) : panels).input(0);
     const Value filter = reshape(widen(matrix), {3, 3, image.size(3), node.shape[2]});
     const Value points = reshape(spread_taps(spread_taps(filter, 0), 1), {16, image.size(3), node.shape[2]});
     op::Convolution convolution = *node.as<op::Convolution>();

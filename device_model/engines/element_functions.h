@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "device_model/engines/special_functions.h"
 #include "device_model/isa/fault.h"
 #include "device_model/isa/vector_program.h"
 
@@ -53,6 +54,10 @@ Bool apply(Bool a, Bool b) {
   if constexpr (Op == VectorOp::kOr) return Bool(x || y);
   if constexpr (Op == VectorOp::kXor) return Bool(x != y);
   if constexpr (Op == VectorOp::kNot) return Bool(!x);
+  if constexpr (Op == VectorOp::kCheck) {
+    if (!x) throw Fault(FaultKind::kEngineFault, "a check of an op's arguments failed");
+    return a;
+  }
 }
 
 // Dividing first could round up to a whole number, so the exact remainder is taken off first, as in Python.
@@ -97,6 +102,20 @@ double transcendental(double a, double b) {
   if constexpr (Op == kAsinh) return std::asinh(a);
   if constexpr (Op == kAcosh) return std::acosh(a);
   if constexpr (Op == kAtanh) return std::atanh(a);
+  if constexpr (Op == kCopysign) return std::copysign(a, b);
+  if constexpr (Op == kLogb) return std::logb(a);
+  if constexpr (Op == kHypot) return std::hypot(a, b);
+  if constexpr (Op == kLgamma) return log_gamma(a);
+  if constexpr (Op == kBesselJ0) return ::j0(a);
+  if constexpr (Op == kBesselJ1) return ::j1(a);
+  if constexpr (Op == kBesselY0) return ::y0(a);
+  if constexpr (Op == kBesselY1) return ::y1(a);
+  if constexpr (Op == kDigamma) return digamma(a);
+  if constexpr (Op == kZeta) return hurwitz_zeta(a, b);
+  if constexpr (Op == kErfinv) return inverse_erf(a);
+  if constexpr (Op == kErfcx) return scaled_erfc(a);
+  if constexpr (Op == kI0E) return scaled_bessel_i(0, a);
+  if constexpr (Op == kI1E) return scaled_bessel_i(1, a);
 }
 
 template <VectorOp Op, std::floating_point T>
@@ -135,6 +154,8 @@ T apply(T a, T b) {
     return std::trunc(a);
   } else if constexpr (Op == kSqrt) {
     return std::sqrt(a);
+  } else if constexpr (Op == kNextafter) {
+    return std::nextafter(a, b);
   } else {
     return static_cast<T>(transcendental<Op>(a, b));
   }

@@ -35,5 +35,9 @@ Routine prepare_routine(const isa::Matmul& instruction);
 Routine prepare_routine(const isa::Convolution& instruction);
 Routine prepare_routine(const isa::Attention& instruction);
 Routine prepare_routine(const isa::Winograd& instruction);
+Routine prepare_routine(const isa::Scatter& instruction);
+Routine prepare_routine(const isa::Sort& instruction);
+Routine prepare_routine(const isa::Random& instruction);
+Routine prepare_routine(const isa::WideMatmul& instruction);
 
 }  // namespace npu

@@ -74,8 +74,9 @@ class Product {
   static int64_t depth_of(const DepthBlock& block) { return block.taps * block.channels; }
   int64_t start_of(const DepthBlock& block) const { return block.tap * shape_.channels + block.channel; }
 
+  int64_t panel_stride() const { return right_.strides[right_.rank() - 3]; }
   int64_t packed_offset(const Step& step) const {
-    return step.column * shape_.taps * shape_.channels + start_of(*step.depth) * kPanelColumns;
+    return step.column / kPanelColumns * panel_stride() + start_of(*step.depth) * kPanelColumns;
   }
 
   void run(const EngineContext& context, const Band& band, int64_t first_column, int64_t end_column,
@@ -103,12 +104,12 @@ class Product {
       const DimsView batch_sizes = DimsView(right_.sizes).first(right_.sizes.size() - 3);
       strip.panels =
           context.start<float>(right_) + offset_of(band.batch, batch_sizes, right_.strides) + packed_offset(step);
-      strip.panel_stride = shape_.taps * shape_.channels * kPanelColumns;
+      strip.panel_stride = panel_stride();
       strip.prefetch(packed_offset(next) - packed_offset(step), band.end_strip - band.first_strip);
       return strip;
     }
     thread_local Scratch scratch;
-    strip.panel_stride = depth_of(*step.depth) * kPanelColumns;
+    strip.panel_stride = isa::panel_rows(depth_of(*step.depth)) * kPanelColumns;
     auto* panels = scratch.get<float>(ceil_div(step.columns, kPanelColumns) * strip.panel_stride);
     Tile source = matrix_of(right_, context.start(right_), band.batch);
     source.data +=

@@ -4,9 +4,16 @@
 namespace npu {
 namespace {
 
-template <VectorOp Op, class T>
+double log_add_exp(double a, double b) {
+  if (std::isinf(a) && a == b) return a;
+  return apply<VectorOp::kMax>(a, b) + std::log1p(std::exp(-std::fabs(a - b)));
+}
+
+template <class T>
+using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+
+template <class T, Wide<T> (*Combine)(Wide<T>, Wide<T>)>
 void scan(const isa::Scan& instruction, const EngineContext& context) {
-  using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
   const isa::Operand& source = instruction.source;
   const isa::Operand& out = instruction.out;
   const DimsView batch = DimsView(source.sizes).first(source.sizes.size() - 1);
@@ -15,9 +22,10 @@ void scan(const isa::Scan& instruction, const EngineContext& context) {
     for (int64_t row = begin; row < end; ++row) {
       const T* from = context.start<T>(source) + offset_of(row, batch, source.strides);
       T* to = context.start<T>(out) + offset_of(row, batch, out.strides);
-      Wide total = Op == VectorOp::kMul ? 1 : 0;
-      for (int64_t index = 0; index < length; ++index) {
-        total = apply<Op>(total, Wide{from[index * source.strides.back()]});
+      Wide<T> total = *from;
+      *to = *from;
+      for (int64_t index = 1; index < length; ++index) {
+        total = Combine(total, from[index * source.strides.back()]);
         to[index * out.strides.back()] = static_cast<T>(total);
       }
     }
@@ -26,8 +34,12 @@ void scan(const isa::Scan& instruction, const EngineContext& context) {
 
 template <class T>
 Routine prepare_for(const isa::Scan& instruction) {
-  return std::bind_front(instruction.kind == ScanKind::kSum ? scan<VectorOp::kAdd, T> : scan<VectorOp::kMul, T>,
-                         instruction);
+  using enum VectorOp;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (instruction.kind == ScanKind::kLogSumExp) return std::bind_front(scan<T, log_add_exp>, instruction);
+  }
+  constexpr std::array kScans{scan<T, apply<kAdd>>, scan<T, apply<kMul>>, scan<T, apply<kMax>>, scan<T, apply<kMin>>};
+  return std::bind_front(kScans[static_cast<size_t>(instruction.kind)], instruction);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 namespace npu {
@@ -12,19 +13,22 @@ namespace npu {
 // Whoever makes the condition true calls notify(), which is one load when nobody sleeps.
 class Signal {
  public:
+  // False if it has slept for `patience`, where that is given, and the condition still does not hold.
   template <class Condition>
-  void wait(std::chrono::microseconds spin, Condition&& holds) {
-    if (poll(holds)) return;
+  bool wait(std::chrono::microseconds spin, Condition&& holds, std::optional<std::chrono::milliseconds> patience = {}) {
+    if (poll(holds)) return true;
     const auto deadline = std::chrono::steady_clock::now() + spin;
     do {
       // The host's thread and the device's share the cores: one that has work goes first.
       std::this_thread::yield();
-      if (poll(holds)) return;
+      if (poll(holds)) return true;
     } while (std::chrono::steady_clock::now() < deadline);
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    wake_.wait(lock, holds);
+    if (!patience) wake_.wait(lock, holds);
+    const bool held = !patience || wake_.wait_for(lock, *patience, holds);
     --sleepers_;
+    return held;
   }
 
   void notify() {

@@ -130,11 +130,13 @@ TileRoutine find_routine(VectorOp op, DType dtype) {
   if (dtype == DType::kBool) return kRoutines<DType::kBool, Bool>[index];
   if (dtype == DType::kI64) return kRoutines<DType::kI64, int64_t>[index];
   if (dtype == DType::kF64) return kRoutines<DType::kF64, double>[index];
-  const TileRoutine tuned = simd::f32_routine(op);
+  const bool has_mask = op == VectorOp::kSelect || form_of(op) == VectorForm::kCompare;
+  const TileRoutine tuned = has_mask ? simd::mask_routine(op) : simd::f32_routine(op);
   return tuned != nullptr ? tuned : kRoutines<DType::kF32, float>[index];
 }
 
 TileRoutine find_conversion(DType from, DType to) {
+  if (const TileRoutine tuned = simd::conversion(from, to)) return tuned;
   return with_type(from, [&]<class From>(From) {
     return with_type(to, []<class To>(To) -> TileRoutine {
       return [](const Tile* arguments, const Tile& out, int64_t rows, int64_t columns) {

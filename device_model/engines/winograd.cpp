@@ -117,12 +117,13 @@ class TiledProduct {
     simd::Strip strip{.columns = products.row_stride,
                       .left = rows.data(),
                       .depth = channels_,
-                      .panel_stride = channels_ * kPanelColumns,
+                      .panel_stride = winograd_.weights.strides[1],
                       .out_stride = products.row_stride};
     for (int point = 0; point < kTilePoints; ++point) {
-      const int64_t here = point * point_stride + task.column * channels_;
+      const int64_t here = point * point_stride + task.column / kPanelColumns * strip.panel_stride;
       strip.panels = context.start<float>(winograd_.weights) + here;
-      strip.prefetch(point + 1 < kTilePoints ? point_stride : next_column * channels_ - here, strips);
+      strip.prefetch(point + 1 < kTilePoints ? point_stride : next_column / kPanelColumns * strip.panel_stride - here,
+                     strips);
       for (int64_t index = 0, row = 0; index < strips; ++index, row += strip.rows) {
         strip.rows = static_cast<int>(ceil_div(task.tiles - row, strips - index));
         for (int next = 0; next < strip.rows; ++next) rows[next] = left.row(row + next, point);

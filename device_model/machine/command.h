@@ -8,10 +8,11 @@ namespace npu {
 inline constexpr uint8_t kCommandVersion = 1;
 
 enum class CommandKind : uint8_t {
-  kBarrier,  // No payload.
-  kCopy,     // Destination, source, size in bytes.
-  kWrite,    // Destination, size in bytes, then the bytes.
-  kLaunch,   // Program, where to write a double of seconds for each instruction (or 0), arguments, arena.
+  kBarrier,    // No payload.
+  kCopy,       // Destination, source, size in bytes.
+  kWrite,      // Destination, size in bytes, then the bytes.
+  kLaunch,     // Program, where to write a double of seconds for each instruction (or 0), arguments, arena.
+  kTimestamp,  // Where to write the host's steady clock, as an i64 of nanoseconds.
 };
 
 struct CommandHeader {

@@ -25,14 +25,15 @@ uint64_t CommandRing::push(std::span<const uint64_t> words) {
   return end;
 }
 
-void CommandRing::wait(uint64_t ticket) {
-  completion_.wait(kHostSpin, [&] {
+bool CommandRing::wait(uint64_t ticket, std::optional<std::chrono::milliseconds> patience) {
+  const auto is_complete = [&] {
     if (completed() >= ticket) return true;
     uint64_t earliest = earliest_awaited_.load();
     while (ticket < earliest && !earliest_awaited_.compare_exchange_weak(earliest, ticket)) {
     }
     return completed() >= ticket;
-  });
+  };
+  return completion_.wait(kHostSpin, is_complete, patience);
 }
 
 void CommandRing::complete(uint64_t ticket) {

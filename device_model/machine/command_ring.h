@@ -24,8 +24,8 @@ class CommandRing {
 
   // Producer. Waits for room, then publishes `words`, which must fit the ring. Returns their ticket.
   uint64_t push(std::span<const uint64_t> words);
-  // Any host thread.
-  void wait(uint64_t ticket);
+  // Any host thread. False if `patience` ran out first.
+  bool wait(uint64_t ticket, std::optional<std::chrono::milliseconds> patience = {});
   // Any host thread. The first fault not yet taken, if its command is not after `ticket`.
   std::optional<Fault> take_fault(uint64_t ticket);
 

@@ -66,6 +66,12 @@ uint64_t Machine::submit_words(int queue, std::span<const uint64_t> words) {
   return ticket;
 }
 
+void Machine::cancel_queued() {
+  for (Queue& queue : queues_) {
+    if (const CommandRing* ring = queue.ring) queue.cancelled_until = ring->published();
+  }
+}
+
 bool Machine::has_work() const {
   for (int index = 0; index < queues_in_use_; ++index) {
     const CommandRing* ring = find_queue(index);
@@ -94,6 +100,7 @@ void Machine::run_next(Queue& queue) {
   try {
     require(header.size_words >= 1 && header.size_words <= end - position, "its size is impossible");
     end = position++ + header.size_words;
+    if (end <= queue.cancelled_until) throw Fault(FaultKind::kEngineFault, "queued work was cancelled");
     require(header.version == kCommandVersion, "its version is unknown");
     require(2 * uint64_t{header.dependency_count} <= end - position, "its dependencies do not fit");
     for (int count = 0; count < header.dependency_count; ++count, position += 2) {
@@ -145,6 +152,12 @@ void Machine::execute(CommandKind kind, std::span<uint64_t> payload) {
       const uint64_t profile_bytes = (*program)->instruction_count() * sizeof(double);
       std::byte* seconds = payload[1] != 0 ? memory_.translate(payload[1], profile_bytes, Access::kWrite) : nullptr;
       return (*program)->run(payload.subspan(2), memory_, pool_, seconds);
+    }
+    case CommandKind::kTimestamp: {
+      require(payload.size() == 1, "a time stamp has the wrong size");
+      const int64_t now_ns = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+      std::memcpy(memory_.translate(payload[0], sizeof now_ns, Access::kWrite), &now_ns, sizeof now_ns);
+      return;
     }
   }
   require(false, "its kind is unknown");

@@ -42,12 +42,16 @@ class Machine {
                   std::span<const Dependency> dependencies = {});
   uint64_t submit_words(int queue, std::span<const uint64_t> words);
 
+  // The commands published so far that have not started leave a fault instead of running.
+  void cancel_queued();
+
   // Of all queues, whether taken or not. A fault is counted before its command completes.
   uint64_t fault_count() const { return fault_count_.load(); }
 
  private:
   struct Queue {
     std::atomic<CommandRing*> ring = nullptr;
+    std::atomic<uint64_t> cancelled_until = 0;
     bool is_running = false;
   };
 

@@ -41,6 +41,14 @@ class Subject {
     return {std::ssize(addresses_) - 1, kF32, 0, sizes, contiguous_strides(sizes)};
   }
 
+  // Packed matrices, laid out as the compiler lays them out.
+  isa::Operand panels(Dims batch, int64_t depth, int64_t columns) {
+    batch.insert(batch.end(), {ceil_div(columns, isa::kPanelColumns), isa::panel_rows(depth), isa::kPanelColumns});
+    isa::Operand packed = operand(batch);
+    packed.sizes[packed.rank() - 2] = depth;
+    return packed;
+  }
+
   void load(const isa::Instruction& instruction) {
     isa::encode(instruction, program_.words);
     executable_ = driver_.load({program_});
@@ -123,7 +131,7 @@ void gemm(benchmark::State& state) {
   const int64_t depth = state.range(2);
   Subject subject;
   subject.load(isa::Matmul{.a = subject.operand({rows, depth}),
-                           .packed_b = subject.operand({ceil_div(columns, 16), depth, 16}),
+                           .packed_b = subject.panels({}, depth, columns),
                            .outputs = {subject.operand({rows, columns})},
                            .epilogue = kStoreProduct});
   compare_with_fma_peak(state, subject, rows * columns * depth);
@@ -136,7 +144,7 @@ void convolution_3x3(benchmark::State& state) {
   constexpr isa::WindowAxis kAxis{.size = 3, .padding = 1};
   Subject subject;
   subject.load(isa::Convolution{.image = subject.operand({images, side, side, channels}),
-                                .weights = subject.operand({1, ceil_div(channels, 16), 9 * channels, 16}),
+                                .weights = subject.panels({1}, 9 * channels, channels),
                                 .outputs = {subject.operand({1, images * side * side, channels})},
                                 .epilogue = kStoreProduct,
                                 .window = {kAxis, kAxis},

@@ -12,6 +12,22 @@ namespace npu::simd {
 // `op` on f32, or null if the plain routine serves.
 TileRoutine f32_routine(VectorOp op);
 
+// The same for the ops between f32 and bool, and for conversions between f32 and the types that models store.
+TileRoutine mask_routine(VectorOp op);
+TileRoutine conversion(DType from, DType to);
+
+// Writes the four words of each of kPhiloxBlocks blocks, from block `counter` on.
+inline constexpr int64_t kPhiloxBlocks = 64;
+using Philox = void (*)(uint64_t key, uint64_t counter, uint32_t* words);
+Philox philox();
+
+// sums[r][c] = the sum over k of left[r][k * left_step] * panel[k][c], on elements of i64 or f64. `panel` and `sums`
+// have 16 columns.
+inline constexpr int kWideRows = 4;
+using MultiplyWide = void (*)(const std::byte* const* left, int64_t left_step, const std::byte* panel, int64_t depth,
+                              std::byte* sums);
+MultiplyWide multiply_wide(DType dtype);
+
 // Steps on f32 that each take the last one's result, which stays in registers.
 struct Link {
   VectorOp op;  // kAdd, kSub, kMul, kMax or kMin, with `operand` on the right.

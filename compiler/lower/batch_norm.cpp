@@ -1,0 +1,105 @@
+// Batch normalisation. Its forward ops all start with (input, weight, bias).
+#include "compiler/lower/axes.h"
+#include "compiler/lower/families.h"
+#include "compiler/lower/formulas.h"
+#include "compiler/lower/statistics.h"
+
+namespace npu::compiler {
+namespace {
+
+Value with_channels(Value input) {
+  NPU_CHECK(input.rank() >= 2, "batch norm expects an input with channels, but got the shape ",
+            to_string(input.shape()));
+  return input;
+}
+
+Dims all_but_channels(Value input) { return joined({0}, axis_range(2, input.rank())); }
+
+// Argument `index`, shaped as the input's statistics are.
+Value along_channels(const Call& call, Value input, size_t index) {
+  return unsqueeze(with_trailing_axes(per_channel(call, input, index), input.rank() - 2), 0);
+}
+
+// The scale and the shift depend on the parameters alone, so they are computed once and join a convolution's epilogue.
+Results with_running_statistics(const Call& call, double epsilon) {
+  const Value input = with_channels(call.tensor(0));
+  NPU_CHECK(call.has(3) && call.has(4), "running_mean and running_var must be defined in evaluation mode");
+  parameter_type(call, input, {1, 2, 3, 4});
+  const Value mean = per_channel(call, input, 3);
+  const Value inverse_deviation = 1 / square_root(per_channel(call, input, 4) + epsilon);
+  const Value scale = call.has(1) ? inverse_deviation * per_channel(call, input, 1) : inverse_deviation;
+  const Value shift = call.has(2) ? per_channel(call, input, 2) - mean * scale : -(mean * scale);
+  const Value product = widen(input) * with_trailing_axes(scale, input.rank() - 2);
+  return {convert(product + with_trailing_axes(shift, input.rank() - 2), input.dtype()), mean, inverse_deviation};
+}
+
+// The output, the mean and the inverse deviation. With `has_running`, arguments 3 and 4 are the running statistics.
+Results with_own_statistics(const Call& call, bool has_running, double momentum, double epsilon) {
+  const Value input = with_channels(call.tensor(0));
+  NPU_SUPPORTS(input.count() > 0, "the batch is empty");
+  const DType dtype = has_running ? parameter_type(call, input, {1, 2, 3, 4}) : parameter_type(call, input, {1, 2});
+  const Moments moments = Moments::of(widen(input), all_but_channels(input));
+  const Value inverse_deviation = moments.inverse_deviation(epsilon);
+  Value y = moments.centered * (call.has(1) ? inverse_deviation * along_channels(call, input, 1) : inverse_deviation);
+  if (call.has(2)) y = y + along_channels(call, input, 2);
+  const auto track = [&](size_t index, Value latest) {
+    if (!has_running || !call.has(index)) return;
+    call.update(call.tensor(index), latest * momentum + along_channels(call, input, index) * (1 - momentum));
+  };
+  track(3, moments.mean);
+  track(4, moments.variance * (moments.count / (moments.count - 1)));
+  return {convert(y, input.dtype()), flatten(convert(moments.mean, dtype)), flatten(convert(inverse_deviation, dtype))};
+}
+
+// As on the CPU, inference saves no statistics.
+Results batch_norm(const Call& call) {
+  if (call.flag(5)) return with_own_statistics(call, true, call.number(6), call.number(7));
+  const Value output = with_running_statistics(call, call.number(7))[0];
+  const Value nothing = zeros(call.graph, parameter_type(call, output, {1, 2, 3, 4}), {0});
+  return {output, nothing, nothing};
+}
+
+// The workspace that cuDNN would reserve.
+Results with_workspace(const Call& call, Results results) {
+  results.push_back(zeros(call.graph, DType::kU8, {0}));
+  return results;
+}
+
+// (grad, input, weight, running_mean, running_var, mean, inverse_deviation, train, eps, output_mask)
+Results backward(const Call& call) {
+  const Value input = with_channels(call.tensor(1));
+  NPU_SUPPORTS(input.count() > 0, "the batch is empty");
+  const DType dtype = parameter_type(call, input, {2, 3, 4});
+  const bool trains = call.flag(7);
+  const Dims axes = all_but_channels(input);
+  const Value grad = broadcast(widen_as(call.tensor(0), input.dtype()), input.shape());
+  const Value centered = widen(input) - along_channels(call, input, trains ? 5 : 3);
+  const Value inverse_deviation =
+      trains ? along_channels(call, input, 6) : 1 / square_root(along_channels(call, input, 4) + call.number(8));
+  const Value standardized = centered * inverse_deviation;
+  const Value scale = call.has(2) ? inverse_deviation * along_channels(call, input, 2) : inverse_deviation;
+  const Value of_input = trains ? through_standardizing(grad, standardized, scale, axes) : grad * scale;
+  return call.wanted(9, {convert(of_input, input.dtype()), flatten(convert(sum_over(grad * standardized, axes), dtype)),
+                         flatten(convert(sum_over(grad, axes), dtype))});
+}
+
+}  // namespace
+
+void add_batch_norm_ops(OpTable& table) {
+  define(table, {"native_batch_norm", "_native_batch_norm_legit"}, OpKind::kImage, batch_norm);
+  define(table, {"_native_batch_norm_legit.no_stats"}, OpKind::kImage, [](const Call& call) {
+    NPU_CHECK(call.flag(3), "running_mean and running_var must be defined in evaluation mode");
+    return with_own_statistics(call, false, 0, call.number(5));
+  });
+  define(table, {"_batch_norm_with_update"}, OpKind::kImage, [](const Call& call) {
+    return with_workspace(call, with_own_statistics(call, true, call.number(5), call.number(6)));
+  });
+  define(table, {"native_batch_norm_backward", "batch_norm_backward"}, OpKind::kImageGradient, backward);
+  // Tracing expects an accelerator to return the statistics that it used.
+  define(table, {"_native_batch_norm_legit_no_training"}, OpKind::kCompiledOnly,
+         [](const Call& call) { return with_running_statistics(call, call.number(6)); });
+  define(table, {"_batch_norm_no_update"}, OpKind::kCompiledOnly,
+         [](const Call& call) { return with_workspace(call, with_running_statistics(call, call.number(6))); });
+}
+
+}  // namespace npu::compiler
