@@ -21,3 +21,8 @@ def register_device() -> None:
     private_torch.predict_channels_last_convolutions()
     ascend.disable_ascend_branches()
     atexit.register(_C.prepare_for_exit)
+    # After the device's own exit handler, so that what this one registers runs first.
+    if torch.distributed.is_available() and torch.distributed.is_gloo_available():
+        from torch_npu import _distributed
+
+        _distributed.register()
