@@ -25,7 +25,7 @@ set_target_properties(npu_extension PROPERTIES OUTPUT_NAME _C LIBRARY_OUTPUT_DIR
                                                SKIP_BUILD_RPATH ON)
 target_include_directories(npu_extension PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(npu_extension SYSTEM PRIVATE ${torch_dir}/include ${torch_dir}/include/torch/csrc/api/include
-                                                        ${CMAKE_CURRENT_BINARY_DIR}/generated)
+                                                        ${torch_dir}/include/kineto ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(npu_extension PRIVATE _GLIBCXX_USE_CXX11_ABI=${torch_cxx11_abi} AT_PER_OPERATOR_HEADERS)
 target_link_directories(npu_extension PRIVATE ${torch_dir}/lib)
 target_link_libraries(npu_extension PRIVATE npu_compiler npu_runtime c10 torch_cpu torch_python)

@@ -9,18 +9,24 @@ from torch_npu import _C, npu
 from torch_npu.compat import ascend, private_torch
 
 
+def _prepare_for_exit() -> None:
+    # After Ctrl-C nobody wants to wait for what is still queued.
+    _C.prepare_for_exit(isinstance(getattr(sys, "last_value", None), KeyboardInterrupt))
+
+
 def register_device() -> None:
     torch.utils.rename_privateuse1_backend("npu")
     private_torch.register_device_module("npu", npu)
     # Without these, `from torch.npu.amp import autocast` would load a second copy of the submodule.
-    for submodule in ("amp", "memory", "random", "streams"):
+    for submodule in ("amp", "graphs", "memory", "random", "streams"):
         sys.modules[f"torch.npu.{submodule}"] = getattr(npu, submodule)
         private_torch.hide_from_dynamo(getattr(npu, submodule))
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     private_torch.route_byteswap_through_host()
     private_torch.predict_channels_last_convolutions()
+    private_torch.refuse_to_capture_host_side_optimizers()
     ascend.disable_ascend_branches()
-    atexit.register(_C.prepare_for_exit)
+    atexit.register(_prepare_for_exit)
     # After the device's own exit handler, so that what this one registers runs first.
     if torch.distributed.is_available() and torch.distributed.is_gloo_available():
         from torch_npu import _distributed

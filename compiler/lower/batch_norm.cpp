@@ -83,6 +83,67 @@ Results backward(const Call& call) {
                          flatten(convert(sum_over(grad, axes), dtype))});
 }
 
+// nn.SyncBatchNorm does the same in steps, and joins the statistics of its processes between them.
+
+Results local_statistics(const Call& call) {
+  const Value input = with_channels(require_float(call.tensor(0)));
+  const Moments moments = Moments::of(widen(input), all_but_channels(input));
+  return {flatten(moments.mean), flatten(moments.inverse_deviation(call.number(1)))};
+}
+
+// (input, means, inverse_deviations, running_mean, running_var, momentum, eps, counts), with a row for each process.
+Results joined_statistics(const Call& call) {
+  const Value means = widen(require_float(call.tensor(1)));
+  NPU_CHECK(means.rank() == 2, "expected a mean for each process and channel, but got ", to_string(means.shape()));
+  const Value counts = reshape(convert(call.tensor(7), means.dtype()), {means.size(0), 1});
+  const Value total = sum_over(counts, {0});
+  const Value is_counted = less(0, counts);
+  const Value mean = sum_over(zero_unless(is_counted, means * counts), {0}) / total;
+  const Value spreads = 1 / square(convert(call.tensor(2), means.dtype())) - call.number(6) + square(means - mean);
+  const Value squares = sum_over(zero_unless(is_counted, spreads * counts), {0});
+  const auto track = [&](size_t index, Value latest) {
+    if (!call.has(index)) return;
+    call.update(call.tensor(index),
+                latest * call.number(5) + convert(call.tensor(index), means.dtype()) * (1 - call.number(5)));
+  };
+  track(3, mean);
+  track(4, squares / (total - 1));
+  return {flatten(mean), flatten(1 / square_root(squares / total + call.number(6)))};
+}
+
+// (input, weight, bias, mean, inverse_deviation)
+Value apply_statistics(const Call& call) {
+  const Value input = with_channels(require_float(call.tensor(0)));
+  Value y = (widen(input) - along_channels(call, input, 3)) * along_channels(call, input, 4);
+  if (call.has(1)) y = y * along_channels(call, input, 1);
+  if (call.has(2)) y = y + along_channels(call, input, 2);
+  return convert(y, input.dtype());
+}
+
+// (grad, input, mean, inverse_deviation, weight, and whether the input, the weight and the bias need gradients)
+Results local_gradient_sums(const Call& call) {
+  const Value input = with_channels(require_float(call.tensor(1)));
+  const Dims axes = all_but_channels(input);
+  const Value grad = broadcast(widen_as(call.tensor(0), input.dtype()), input.shape());
+  const Value sum = flatten(sum_over(grad, axes));
+  const Value moment = flatten(sum_over(grad * (widen(input) - along_channels(call, input, 2)), axes));
+  const DType dtype = call.tensor(call.has(4) ? 4 : 1).dtype();
+  const auto given = [&](size_t flag, Value value) { return call.flag(flag) ? value : call.omitted(); };
+  return {given(5, sum), given(5, moment), given(6, convert(moment * per_channel(call, input, 3), dtype)),
+          given(7, convert(sum, dtype))};
+}
+
+// (grad, input, mean, inverse_deviation, weight, the two sums over all processes, counts)
+Value apply_gradient_sums(const Call& call) {
+  const Value input = with_channels(require_float(call.tensor(1)));
+  const auto argument = [&](size_t index) { return along_channels(call, input, index); };
+  const Value total = sum_of_all(convert(call.tensor(7), compute_type(input.dtype())));
+  const Value tilt = square(argument(3)) * argument(6) / total;
+  const Value grad =
+      widen_as(call.tensor(0), input.dtype()) - argument(5) / total - (widen(input) - argument(2)) * tilt;
+  return convert(grad * (call.has(4) ? argument(3) * argument(4) : argument(3)), input.dtype());
+}
+
 }  // namespace
 
 void add_batch_norm_ops(OpTable& table) {
@@ -95,6 +156,11 @@ void add_batch_norm_ops(OpTable& table) {
     return with_workspace(call, with_own_statistics(call, true, call.number(5), call.number(6)));
   });
   define(table, {"native_batch_norm_backward", "batch_norm_backward"}, OpKind::kImageGradient, backward);
+  define(table, {"batch_norm_stats"}, OpKind::kContiguous, local_statistics);
+  define(table, {"batch_norm_gather_stats_with_counts"}, OpKind::kContiguous, joined_statistics);
+  define(table, {"batch_norm_elemt"}, OpKind::kImage, apply_statistics);
+  define(table, {"batch_norm_backward_reduce"}, OpKind::kContiguous, local_gradient_sums);
+  define(table, {"batch_norm_backward_elemt"}, OpKind::kImageGradient, apply_gradient_sums);
   // Tracing expects an accelerator to return the statistics that it used.
   define(table, {"_native_batch_norm_legit_no_training"}, OpKind::kCompiledOnly,
          [](const Call& call) { return with_running_statistics(call, call.number(6)); });

@@ -11,17 +11,12 @@
 #include "csrc/aten/transfers.h"
 #include "csrc/backend/driver_instance.h"
 #include "csrc/backend/errors.h"
+#include "csrc/backend/pinned_allocator.h"
 #include "csrc/backend/streams.h"
 #include "csrc/backend/tensor_memory.h"
 
 namespace npu::aten {
 namespace {
-
-bool device_converts(at::ScalarType dtype) {
-  return dtype == at::kBool || dtype == at::kByte || dtype == at::kChar || dtype == at::kShort || dtype == at::kInt ||
-         dtype == at::kLong || dtype == at::kHalf || dtype == at::kBFloat16 || dtype == at::kFloat ||
-         dtype == at::kDouble;
-}
 
 bool spans_intersect(const at::Tensor& a, const at::Tensor& b) {
   const runtime::Address a_start = backend::read_address(a);
@@ -95,8 +90,21 @@ void copy_between_devices(const at::Tensor& destination, const at::Tensor& sourc
   if (!direct) copy_within_device(destination, received);
 }
 
-// Host memory is free for reuse when a transfer returns, so `non_blocking` changes nothing.
-at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bool /*non_blocking*/) {
+// Queues a transfer to or from pinned memory, with the device doing any conversion. False if it cannot.
+bool transfer_without_waiting(const at::Tensor& destination, const at::Tensor& source) {
+  const at::Tensor& host = source.is_cpu() ? source : destination;
+  const at::Tensor& other = source.is_cpu() ? destination : source;
+  std::shared_ptr<const void> block = host.is_cpu() ? backend::pinned_block(host.const_data_ptr()) : nullptr;
+  const bool converts = device_converts(host.scalar_type()) && device_converts(other.scalar_type());
+  if (!block || !host.is_non_overlapping_and_dense() || (host.dtype() != other.dtype() && !converts)) return false;
+  const at::Tensor staged = same_dense_layout(host, other) ? other : empty_with_layout(host, other.device());
+  if (source.is_cpu()) upload_span(staged, host, block);
+  if (!staged.is_same(other)) source.is_cpu() ? copy_within_device(other, staged) : copy_within_device(staged, other);
+  if (!source.is_cpu()) download_span(host, staged, block);
+  return true;
+}
+
+at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bool non_blocking) {
   if (destination.sizes() != source.sizes()) {
     const at::DimVector shape = at::infer_size_dimvector(destination.sizes(), source.sizes());
     TORCH_CHECK(destination.sizes() == at::IntArrayRef(shape), "output with shape ", destination.sizes(),
@@ -110,6 +118,7 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
   at::assert_no_internal_overlap(destination);
   at::assert_no_partial_overlap(destination, source);
 
+  if (non_blocking && transfer_without_waiting(destination, source)) return destination;
   if (source.is_cpu()) {
     copy_to_device(destination, source);
   } else if (destination.is_cpu()) {

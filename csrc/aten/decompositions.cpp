@@ -1,6 +1,8 @@
-// Ops that PyTorch expects of an accelerator but the CPU fallback cannot serve, written in terms of simpler ops.
+// The fused layers that PyTorch expects of an accelerator, written in terms of simpler ops.
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/native_dropout_native.h>
+#include <ATen/ops/_transformer_encoder_layer_fwd_native.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
 #include <torch/library.h>
 
 #include <optional>
@@ -46,6 +48,38 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input_gates, const
   return {candidate.add(update.mul(hidden.sub(candidate))), hidden.new_empty({0})};
 }
 
+// The inference path of nn.MultiheadAttention. Mask type 1 hides padding by [batch, key]; the others broadcast as they
+// are. What is true, or not zero, is hidden.
+std::tuple<at::Tensor, at::Tensor> multi_head_attention(const at::Tensor& query, const at::Tensor& key,
+                                                        const at::Tensor& value, int64_t width, int64_t heads,
+                                                        const at::Tensor& qkv_weight, const at::Tensor& qkv_bias,
+                                                        const at::Tensor& out_weight, const at::Tensor& out_bias,
+                                                        const OptionalTensor& mask, bool needs_weights,
+                                                        bool averages_weights, std::optional<int64_t> mask_type) {
+  TORCH_CHECK(
+      query.dim() == 3 && query.size(2) == width && heads > 0 && width % heads == 0 && qkv_weight.size(0) == 3 * width,
+      "Multi-head attention of width ", width, " with ", heads, " heads cannot take the query ", query.sizes(),
+      " and the weight ", qkv_weight.sizes());
+  const auto project = [&](const at::Tensor& input, int64_t part) {
+    const at::Tensor rows =
+        at::linear(input, qkv_weight.narrow(0, part * width, width), qkv_bias.narrow(0, part * width, width));
+    return rows.unflatten(2, {heads, width / heads}).transpose(1, 2);
+  };
+  const auto finish = [&](const at::Tensor& mixed) {
+    return at::linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias);
+  };
+  OptionalTensor is_seen;
+  if (mask && mask->defined()) is_seen = (mask_type == 1 ? mask->unsqueeze(1).unsqueeze(1) : *mask).logical_not();
+  if (!needs_weights) {
+    return {finish(at::scaled_dot_product_attention(project(query, 0), project(key, 1), project(value, 2), is_seen)),
+            {}};
+  }
+  const int64_t head_width = width / heads;
+  at::Tensor scores = project(query, 0).matmul(project(key, 1).mT()).div(std::sqrt(static_cast<double>(head_width)));
+  const at::Tensor weights = (is_seen ? scores.where(*is_seen, -INFINITY) : scores).softmax(-1);
+  return {finish(weights.matmul(project(value, 2))), averages_weights ? weights.mean(1) : weights};
+}
+
 void register_recurrent_cells(torch::Library& library) {
   library.impl("_thnn_fused_lstm_cell", TORCH_FN(lstm_cell));
   library.impl("_thnn_fused_gru_cell", TORCH_FN(gru_cell));
@@ -55,9 +89,9 @@ TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) { register_recurrent_cell
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   register_recurrent_cells(library);
-  // It takes no generator, so on the host it would draw from the CPU's. Despite its name this function suits any
-  // device: it calls bernoulli_() and mul().
-  library.impl("native_dropout", TORCH_FN(at::native::native_dropout_cpu));
+  library.impl("_native_multi_head_attention", TORCH_FN(multi_head_attention));
+  // It suits any device: it calls the op above, layer norm and linear.
+  library.impl("_transformer_encoder_layer_fwd", TORCH_FN(at::native::transformer_encoder_layer_forward));
 }
 
 }  // namespace

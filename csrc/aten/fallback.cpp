@@ -118,8 +118,6 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::str
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) { library.fallback(fallback_kernel()); }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
-  // Its generic kernel would pass it on to convolution_backward_overrideable, which the CPU cannot run.
-  library.impl("convolution_backward", fallback_kernel());
   // Its generic kernel accepts only PyTorch's own devices.
   library.impl("mode.values", fallback_kernel());
   // Its generic kernel would meet mixed devices with an internal assertion.

@@ -1,5 +1,6 @@
 #include "csrc/aten/lowered_copy.h"
 
+#include "compiler/lower/float8.h"
 #include "csrc/aten/lowered_program.h"
 #include "csrc/backend/tensor_memory.h"
 
@@ -13,6 +14,19 @@ DType integer_of(size_t size_bytes) {
   return size_bytes == 4 ? DType::kI32 : DType::kI64;
 }
 
+const compiler::Float8Format* float8_format(at::ScalarType type) {
+  if (type == at::kFloat8_e4m3fn) return &compiler::kE4M3Fn;
+  if (type == at::kFloat8_e5m2) return &compiler::kE5M2;
+  if (type == at::kFloat8_e4m3fnuz) return &compiler::kE4M3Fnuz;
+  return type == at::kFloat8_e5m2fnuz ? &compiler::kE5M2Fnuz : nullptr;
+}
+
+compiler::Value cast(compiler::Value value, at::ScalarType from, at::ScalarType to) {
+  if (const auto* format = float8_format(from)) value = decode_float8(value, *format);
+  const auto* format = float8_format(to);
+  return format != nullptr ? encode_float8(convert(value, DType::kF32), *format) : convert(value, to_dtype(to));
+}
+
 std::shared_ptr<const LoweredProgram> compile_copy(const at::Tensor& destination, const at::Tensor& source) {
   Dims sizes = destination.sizes().vec();
   std::array strides{destination.strides().vec(), Dims(sizes.size(), 0)};
@@ -21,7 +35,8 @@ std::shared_ptr<const LoweredProgram> compile_copy(const at::Tensor& destination
   }
   // An element that is only moved is one or two integers, whatever it means.
   const bool moves = destination.dtype() == source.dtype();
-  const DType from = moves ? integer_of(source.itemsize()) : to_dtype(source.scalar_type());
+  const DType from = moves || float8_format(source.scalar_type()) != nullptr ? integer_of(source.itemsize())
+                                                                             : to_dtype(source.scalar_type());
   const int64_t parts = static_cast<int64_t>(source.itemsize()) / size_bytes(from);
   sizes.push_back(parts);
   for (Dims& dims : strides) {
@@ -31,12 +46,18 @@ std::shared_ptr<const LoweredProgram> compile_copy(const at::Tensor& destination
   coalesce(sizes, strides);
   compiler::Graph graph;
   const compiler::Value input = compiler::add_input(graph, from, sizes, strides[1]);
-  add_output(moves ? input : convert(input, to_dtype(destination.scalar_type())), strides[0]);
-  return std::make_shared<const LoweredProgram>(std::move(graph), compiler::OriginNames{"aten::copy_"},
+  add_output(moves ? input : cast(input, source.scalar_type(), destination.scalar_type()), strides[0]);
+  return std::make_shared<const LoweredProgram>(std::move(graph), "aten::copy_", compiler::OriginNames{"aten::copy_"},
                                                 compiler::Options{{"fold_constants"}});
 }
 
 }  // namespace
+
+bool device_converts(at::ScalarType type) {
+  return float8_format(type) != nullptr || type == at::kBool ||
+         (c10::isFloatingType(type) && !c10::isFloat8Type(type) && type != at::kFloat4_e2m1fn_x2) ||
+         (c10::isIntegralType(type, /*includeBool=*/false) && !c10::isBarebonesUnsignedType(type));
+}
 
 void copy_on_device(const at::Tensor& destination, const at::Tensor& source) {
   // Never destroyed, as other threads may still copy at exit.

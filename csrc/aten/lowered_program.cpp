@@ -68,8 +68,9 @@ std::vector<ProfileRow> stop_profile() {
   return std::exchange(profile_rows, {});
 }
 
-LoweredProgram::LoweredProgram(compiler::Graph graph, const compiler::OriginNames& origins,
-                               const compiler::Options& options) {
+LoweredProgram::LoweredProgram(compiler::Graph graph, std::string name, const compiler::OriginNames& origins,
+                               const compiler::Options& options)
+    : name_(std::move(name)) {
   for (const compiler::Output& output : graph.outputs) {
     results_.push_back({graph[output.node].shape, output.strides, to_scalar_type(graph[output.node].dtype)});
   }
@@ -80,9 +81,9 @@ LoweredProgram::LoweredProgram(compiler::Graph graph, const compiler::OriginName
   fast_ = load(compiler::compile(std::move(graph), origins, options));
 }
 
-LoweredProgram::Variant LoweredProgram::load(compiler::Compilation compilation) {
+LoweredProgram::Variant LoweredProgram::load(compiler::Compilation compilation) const {
   static std::atomic<uint64_t> count = 0;
-  auto loaded = backend::driver().load(compilation.executable);
+  auto loaded = backend::driver().load(compilation.executable, name_);
   return {std::move(loaded), std::move(compilation.executable.main), compilation.peak_live_bytes, ++count};
 }
 

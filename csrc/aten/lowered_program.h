@@ -49,7 +49,9 @@ std::vector<ProfileRow> stop_profile();
 
 class LoweredProgram {
  public:
-  LoweredProgram(compiler::Graph graph, const compiler::OriginNames& origins, const compiler::Options& options);
+  // `name` is what traces call it.
+  LoweredProgram(compiler::Graph graph, std::string name, const compiler::OriginNames& origins,
+                 const compiler::Options& options);
 
   const std::vector<ResultLayout>& results() const { return results_; }
   int64_t arena_bytes() const { return fast_.program.arena_bytes; }
@@ -71,9 +73,10 @@ class LoweredProgram {
     compiler::Options options;
   };
 
-  static Variant load(compiler::Compilation compilation);
+  Variant load(compiler::Compilation compilation) const;
   static void launch(const Variant& variant, std::span<const uint64_t> arguments, c10::DeviceIndex device);
 
+  std::string name_;
   std::vector<ResultLayout> results_;
   Variant fast_;
   // If the derived constants of fast_ do not fit in memory, the graph is compiled again to need none.

@@ -80,6 +80,12 @@ Dims result_strides(OpKind kind, size_t index, const Dims& shape, std::span<cons
       if (first.sizes() != shape || first.numel() == 0) break;
       return first.is_non_overlapping_and_dense() ? first.strides().vec()
                                                   : at::infer_dense_strides(shape, first.strides());
+    case OpKind::kLikeSecond:
+      return result_strides(OpKind::kLikeFirst, index, shape, tensors.subspan(1));
+    case OpKind::kImageGradient:
+      return result_strides(OpKind::kImage, index, shape, tensors.subspan(1));
+    case OpKind::kConvolutionGradient:
+      return result_strides(OpKind::kConvolution, index, shape, tensors.subspan(1));
     case OpKind::kImage:
       return channels_last_if(is_channels_last(first));
     case OpKind::kConvolution:

@@ -52,22 +52,23 @@ at::Tensor empty_packed(const at::Tensor& model, at::Device device) {
   return empty_with_strides(model, c10::contiguous_strides(model.sizes()), device);
 }
 
-void upload_span(const at::Tensor& destination, const at::Tensor& source) {
+void upload_span(const at::Tensor& destination, const at::Tensor& source, const std::shared_ptr<const void>& block) {
   if (source.numel() == 0) return;
   TORCH_CHECK(source.storage().data() != nullptr, "Cannot copy from a tensor whose storage has been freed");
   const std::span bytes(static_cast<const std::byte*>(source.const_data_ptr()), span_bytes(source));
   backend::translate_errors([&] {
     backend::driver().upload(backend::write_address(destination), bytes,
-                             backend::current_stream(destination.device().index()));
+                             backend::current_stream(destination.device().index()), block);
   });
 }
 
-void download_span(const at::Tensor& destination, const at::Tensor& source) {
+void download_span(const at::Tensor& destination, const at::Tensor& source, const std::shared_ptr<const void>& block) {
   if (source.numel() == 0) return;
   TORCH_CHECK(destination.storage().data() != nullptr, "Cannot copy to a tensor whose storage has been freed");
   const std::span bytes(static_cast<std::byte*>(destination.mutable_data_ptr()), span_bytes(source));
   backend::translate_errors([&] {
-    backend::driver().download(bytes, backend::read_address(source), backend::current_stream(source.device().index()));
+    backend::driver().download(bytes, backend::read_address(source), backend::current_stream(source.device().index()),
+                               block);
   });
 }
 

@@ -17,9 +17,12 @@ bool same_dense_layout(const at::Tensor& a, const at::Tensor& b);
 // A new tensor on `device` with the layout of `model`, gaps and overlaps included.
 at::Tensor empty_with_layout(const at::Tensor& model, at::Device device);
 
-// These copy a whole span between tensors of one layout. Downloading waits for the stream.
-void upload_span(const at::Tensor& destination, const at::Tensor& source);
-void download_span(const at::Tensor& destination, const at::Tensor& source);
+// These copy a whole span between tensors of one layout. They are done with the host's memory on return, unless they
+// are given the pinned block that holds it.
+void upload_span(const at::Tensor& destination, const at::Tensor& source,
+                 const std::shared_ptr<const void>& block = {});
+void download_span(const at::Tensor& destination, const at::Tensor& source,
+                   const std::shared_ptr<const void>& block = {});
 
 // These take any strides, dtypes and bits, broadcast `source`, and write only the elements of `destination`.
 // As with CUDA, the host does the converting.

@@ -13,6 +13,7 @@ namespace npu::backend {
 namespace {
 
 constinit std::atomic<bool> bad_fork{false};
+void (*wait_hook)() = nullptr;
 
 void disown_driver() {
   bad_fork = true;
@@ -45,12 +46,16 @@ runtime::Driver& detail::start_driver() {
   const std::scoped_lock lock(mutex);
   if (running_driver == nullptr) {
     pthread_atfork(nullptr, nullptr, disown_driver);
-    running_driver = new runtime::Driver(config());
+    runtime::Config settings = config();
+    settings.while_waiting = wait_hook;
+    running_driver = new runtime::Driver(settings);
   }
   return *running_driver;
 }
 
 bool in_bad_fork() noexcept { return bad_fork; }
+
+void set_wait_hook(void (*hook)()) { wait_hook = hook; }
 
 bool driver_started() {
   check_not_in_bad_fork();

@@ -28,6 +28,9 @@ inline runtime::Driver& driver() {
 
 bool in_bad_fork() noexcept;
 
+// Becomes the driver's Config::while_waiting. Call it before the driver starts.
+void set_wait_hook(void (*hook)());
+
 // Whether any work can have been submitted, so that waiting need not start the driver. Raises as driver() does.
 bool driver_started();
 

@@ -29,7 +29,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   const at::Generator& getDefaultGenerator(c10::DeviceIndex device) const override { return default_generator(device); }
   at::Generator getNewGenerator(c10::DeviceIndex device) const override { return new_generator(device); }
 
-  bool isPinnedPtr(const void* pointer) const override { return is_pinned(pointer); }
+  bool isPinnedPtr(const void* pointer) const override { return pinned_block(pointer) != nullptr; }
   c10::Allocator* getPinnedMemoryAllocator() const override { return &pinned_allocator(); }
 
   at::Device getDeviceFromPtr(void* /*pointer*/) const override {

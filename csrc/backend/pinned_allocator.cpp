@@ -23,28 +23,30 @@ class PinnedAllocator final : public at::HostAllocator {
     void* block = c10::alloc_cpu(size_bytes);
     if (block != nullptr) {
       const std::scoped_lock lock(mutex_);
-      sizes_.emplace(reinterpret_cast<uintptr_t>(block), size_bytes);
+      blocks_.emplace(reinterpret_cast<uintptr_t>(block), Block{size_bytes, {block, c10::free_cpu}});
       stats_.active_requests.increase(1);
       stats_.active_bytes.increase(size_bytes);
     }
     return {block, block, [](void* pointer) { instance().release(pointer); }, c10::DeviceType::CPU};
   }
 
-  bool holds(const void* pointer) {
+  std::shared_ptr<const void> find(const void* pointer) {
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     const std::scoped_lock lock(mutex_);
-    const auto next = sizes_.upper_bound(address);
-    if (next == sizes_.begin()) return false;
-    const auto& [start, size_bytes] = *std::prev(next);
-    return address - start < size_bytes;
+    const auto next = blocks_.upper_bound(address);
+    if (next == blocks_.begin()) return nullptr;
+    const auto& [start, block] = *std::prev(next);
+    return address - start < block.size_bytes ? block.memory : nullptr;
   }
 
   void copy_data(void* destination, const void* source, size_t size_bytes) const override {
     default_copy_data(destination, source, size_bytes);
   }
 
-  // A transfer is done with host memory when it returns, so no block has to wait for a stream, and none is cached.
-  bool record_event(void* pointer, void* /*context*/, c10::Stream /*stream*/) override { return holds(pointer); }
+  // A queued transfer shares the ownership of its block, so none has to wait for a stream. None is cached.
+  bool record_event(void* pointer, void* /*context*/, c10::Stream /*stream*/) override {
+    return find(pointer) != nullptr;
+  }
   void empty_cache() override {}
 
   at::HostStats get_stats() override {
@@ -66,23 +68,25 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 
  private:
+  struct Block {
+    size_t size_bytes;
+    std::shared_ptr<void> memory;
+  };
+
   PinnedAllocator() {
     // DataLoader forks workers while its pinning thread runs; a child must not inherit the mutex locked.
     const auto unlock = [] { instance().mutex_.unlock(); };
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
   }
 
-  void release(void* block) {
-    {
-      const std::scoped_lock lock(mutex_);
-      stats_.active_requests.decrease(1);
-      stats_.active_bytes.decrease(sizes_.extract(reinterpret_cast<uintptr_t>(block)).mapped());
-    }
-    c10::free_cpu(block);
+  void release(void* pointer) {
+    const std::scoped_lock lock(mutex_);
+    stats_.active_requests.decrease(1);
+    stats_.active_bytes.decrease(blocks_.extract(reinterpret_cast<uintptr_t>(pointer)).mapped().size_bytes);
   }
 
   std::mutex mutex_;
-  std::map<uintptr_t, size_t> sizes_;
+  std::map<uintptr_t, Block> blocks_;
   at::HostStats stats_;
 };
 
@@ -92,6 +96,6 @@ const at::HostAllocatorRegistry<c10::DeviceType::PrivateUse1> kRegistration(&Pin
 
 c10::Allocator& pinned_allocator() { return PinnedAllocator::instance(); }
 
-bool is_pinned(const void* pointer) { return PinnedAllocator::instance().holds(pointer); }
+std::shared_ptr<const void> pinned_block(const void* pointer) { return PinnedAllocator::instance().find(pointer); }
 
 }  // namespace npu::backend

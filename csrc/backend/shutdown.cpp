@@ -22,13 +22,14 @@ void flush_autograd_thread(c10::DeviceIndex device) {
 
 }  // namespace
 
-void prepare_for_exit() {
+void prepare_for_exit(bool cancels) {
   if (running_driver() == nullptr) return;
+  if (cancels) driver().cancel_queued_work();
   for (int device = 0; device < config().device_count; ++device) {
     flush_autograd_thread(static_cast<c10::DeviceIndex>(device));
   }
   // An engine that was still running would race with the destructors of static objects.
-  synchronize_all_devices();
+  cancels ? driver().cancel_queued_work() : synchronize_all_devices();
 }
 
 }  // namespace npu::backend

@@ -46,9 +46,14 @@ void wait_on_host(runtime::Event event) {
   if (driver_started()) translate_errors([&] { driver().synchronize(event); });
 }
 
+struct TimedEvent {
+  runtime::Event point;
+  std::shared_ptr<const int64_t> time_ns;  // If timing is enabled.
+};
+
 // PyTorch holds an event as a pointer that is null until the first record.
 runtime::Event unwrap(void* event) {
-  return event != nullptr ? *static_cast<runtime::Event*>(event) : runtime::Event{};
+  return event != nullptr ? static_cast<TimedEvent*>(event)->point : runtime::Event{};
 }
 
 class Guard final : public c10::impl::DeviceGuardImplInterface {
@@ -106,6 +111,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return previous;
   }
   bool queryStream(const c10::Stream& stream) const override { return reached(mark(stream)); }
+  bool isStreamCapturing(const c10::Stream& stream) const override { return mark(stream).capture != 0; }
   void synchronizeStream(const c10::Stream& stream) const override { wait_on_host(mark(stream)); }
   void synchronizeDevice(c10::DeviceIndex device) const override {
     const c10::DeviceIndex index = resolve_device(device);
@@ -115,13 +121,14 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     device_allocator().recordStream(data, stream);
   }
 
-  void record(void** event, const c10::Stream& stream, c10::DeviceIndex device,
-              c10::EventFlag /*flag*/) const override {
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex device, c10::EventFlag flag) const override {
     TORCH_CHECK(device == -1 || device == stream.device_index(), "An event of npu:", static_cast<int>(device),
                 " cannot be recorded on a stream of ", stream.device());
-    const runtime::Event point = mark(stream);
-    if (*event == nullptr) *event = new runtime::Event;
-    *static_cast<runtime::Event*>(*event) = point;
+    TimedEvent recorded;
+    if (flag == c10::EventFlag::BACKEND_DEFAULT) recorded.time_ns = driver().stamp(to_runtime_stream(stream));
+    recorded.point = mark(stream);
+    if (*event == nullptr) *event = new TimedEvent;
+    *static_cast<TimedEvent*>(*event) = std::move(recorded);
   }
   void block(void* event, const c10::Stream& stream) const override {
     const runtime::Stream waiter = to_runtime_stream(stream);
@@ -130,12 +137,16 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   bool queryEvent(void* event) const override { return reached(unwrap(event)); }
   void synchronizeEvent(void* event) const override { wait_on_host(unwrap(event)); }
   void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
-    delete static_cast<runtime::Event*>(event);
+    delete static_cast<TimedEvent*>(event);
   }
-  double elapsedTime(void* /*start*/, void* /*end*/, c10::DeviceIndex /*device*/) const override {
-    TORCH_CHECK_NOT_IMPLEMENTED(false,
-                                "NPU events carry no time stamps, so elapsed_time() is not available. "
-                                "Call torch.npu.synchronize() and read the host's clock instead.");
+  double elapsedTime(void* start, void* end, c10::DeviceIndex /*device*/) const override {
+    const auto time_ns = [](void* event) {
+      const auto* timed = static_cast<TimedEvent*>(event);
+      TORCH_CHECK(timed != nullptr && timed->time_ns && reached(timed->point),
+                  "elapsed_time() needs two completed events with timing enabled, recorded outside a graph capture");
+      return *timed->time_ns;
+    };
+    return static_cast<double>(time_ns(end) - time_ns(start)) / 1e6;
   }
 };
 

@@ -42,18 +42,23 @@ class Importer {
     origins_.push_back(std::move(name));
   }
 
-  std::vector<Handle> call(const std::string& op, const py::list& arguments) {
+  std::vector<std::optional<Handle>> call(const std::string& op, const py::list& arguments) {
     const auto entry = compiler::op_table().find(op);
     NPU_SUPPORTS(entry != compiler::op_table().end(), "it has no NPU kernel");
     compiler::Call call{*graph_, {}, default_float_};
     for (const py::handle argument : arguments) call.arguments.push_back(attribute(argument));
-    std::vector<Handle> results;
-    for (const Value result : entry->second.lower(call)) results.push_back(handle(result));
+    std::vector<std::optional<Handle>> results;
+    for (const Value result : entry->second.lower(call)) {
+      results.push_back(result.id() == compiler::Call::kOmitted ? std::nullopt : std::optional(handle(result)));
+    }
+    NPU_SUPPORTS(call.effects.updates.empty(), "it changes an argument");
+    NPU_SUPPORTS(call.effects.random_words == 0, "it draws random numbers");
+    if (!origins_.empty()) origins_.back() += call.effects.requirements;
     return results;
   }
 
   std::shared_ptr<LoweredProgram> compile(const compiler::Options& options) const {
-    return std::make_shared<LoweredProgram>(*graph_, origins_, options);
+    return std::make_shared<LoweredProgram>(*graph_, "compiled graph", origins_, options);
   }
 
  private:

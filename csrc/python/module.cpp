@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/Generator.h>
+#include <unistd.h>
 
 #include "csrc/aten/fallback_policy.h"
 #include "csrc/backend/driver_instance.h"
@@ -29,7 +30,17 @@ void warn_in_python(const std::string& message) {
   if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), /*stack_level=*/1) != 0) throw py::error_already_set();
 }
 
+// Lets Ctrl-C end a wait for the device. Python handles signals on the process's first thread alone.
+void raise_pending_signals() {
+  if (gettid() != getpid()) return;
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
 void bind_device(py::module_& module) {
+  backend::set_wait_hook(raise_pending_signals);
+  module.def("set_memory_limit",
+             [](int device, int64_t size_bytes) { backend::driver().set_memory_limit(device, size_bytes); });
   module.def("device_count", [] { return backend::config().device_count; });
   module.def("thread_count", [] { return backend::config().threads; });
   module.def("memory_limit_bytes", [] { return backend::config().memory_limit_bytes; });

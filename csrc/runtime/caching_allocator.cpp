@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace npu::runtime {
 namespace {
@@ -34,13 +35,13 @@ void add(MemoryCounter& counter, int64_t change) {
 CachingAllocator::CachingAllocator(AddressSpace& memory, Queues& queues, const Config& config)
     : memory_(memory),
       queues_(queues),
-      limit_bytes_(config.memory_limit_bytes),
+      limits_bytes_(config.device_count, config.memory_limit_bytes),
       cached_(static_cast<size_t>(config.device_count) * kStreamsPerDevice),
       stats_(config.device_count) {}
 
 Block* CachingAllocator::map_block(int64_t size_bytes, Stream stream) {
   MemoryCounter& reserved = stats_[stream.device].reserved_bytes;
-  const int64_t room_bytes = limit_bytes_ - reserved.current;
+  const int64_t room_bytes = limits_bytes_[stream.device] - reserved.current;
   // Rounding up to a class must not be what makes an allocation fail.
   int64_t capacity_bytes = class_bytes_above(size_bytes);
   if (capacity_bytes > room_bytes) capacity_bytes = round_up(size_bytes, kGranuleBytes);
@@ -53,19 +54,28 @@ Block* CachingAllocator::map_block(int64_t size_bytes, Stream stream) {
   return &blocks_[region];
 }
 
-Address CachingAllocator::try_allocate(int64_t size_bytes, Stream stream, Owner owner) {
+Block* CachingAllocator::find_free(int64_t size_bytes, Stream stream, uint64_t pool) {
+  const int64_t capacity_bytes = class_bytes_above(size_bytes);
+  if (pool != 0) {
+    auto& blocks = pools_[pool];
+    const auto found = blocks.find(capacity_bytes);
+    if (found != blocks.end() && found->second->stream.device == stream.device) return blocks.extract(found).mapped();
+  }
+  auto& classes = cached_[stream.queue()];
+  const size_t size_class = class_below(capacity_bytes);
+  if (size_class >= classes.size() || classes[size_class].empty()) return nullptr;
+  Block* block = classes[size_class].back();
+  classes[size_class].pop_back();
+  return block;
+}
+
+Address CachingAllocator::try_allocate(int64_t size_bytes, Stream stream, Owner owner, uint64_t pool) {
   if (size_bytes > AddressSpace::kMaxRegionBytes) return 0;
   if (!delayed_.empty()) reclaim_delayed();
-  auto& classes = cached_[stream.queue()];
-  const size_t size_class = class_below(class_bytes_above(size_bytes));
-  Block* block = nullptr;
-  if (size_class < classes.size() && !classes[size_class].empty()) {
-    block = classes[size_class].back();
-    classes[size_class].pop_back();
-  } else {
-    block = map_block(size_bytes, stream);
-    if (block == nullptr) return 0;
-  }
+  Block* block = find_free(size_bytes, stream, pool);
+  if (block == nullptr) block = map_block(size_bytes, stream);
+  if (block == nullptr) return 0;
+  block->pool = pool;
   block->in_use = true;
   block->generation = ++last_generation_;
   block->last_writes.clear();
@@ -86,10 +96,23 @@ void CachingAllocator::free(Address address) {
     add(stats_[block->stream.device].allocations, -1);
     block->counted_bytes = 0;
   }
+  if (const uint64_t number = std::exchange(block->pool, 0); number != 0) {
+    block->other_users.clear();
+    // A replay may have used it on any stream.
+    const auto pool = pools_.find(number);
+    if (pool == pools_.end()) return delayed_.push_back({block, queues_.record_all()});
+    pool->second.emplace(block->capacity_bytes, block);
+    return;
+  }
   if (block->other_users.empty()) return cache(*block);
   Delayed& delayed = delayed_.emplace_back(Delayed{block});
   for (const Stream user : block->other_users) delayed.events.push_back(queues_.record(user));
   block->other_users.clear();
+}
+
+void CachingAllocator::release_pool(uint64_t pool) {
+  for (const auto& [capacity_bytes, block] : pools_[pool]) delayed_.push_back({block, queues_.record_all()});
+  pools_.erase(pool);
 }
 
 void CachingAllocator::cache(Block& block) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <vector>
 
 #include "csrc/runtime/queues.h"
@@ -14,6 +15,7 @@ struct Block {
   bool in_use = false;
   Stream stream;
   std::vector<Stream> other_users;
+  uint64_t pool = 0;  // The capture that allocated it, if any.
 
   // Changes with every allocation and every submitted write, and never repeats.
   uint64_t generation = 0;
@@ -30,8 +32,10 @@ class CachingAllocator {
   CachingAllocator(AddressSpace& memory, Queues& queues, const Config& config);
 
   // 0 if it does not fit without releasing cached blocks.
-  Address try_allocate(int64_t size_bytes, Stream stream, Owner owner);
+  Address try_allocate(int64_t size_bytes, Stream stream, Owner owner, uint64_t pool = 0);
   void free(Address address);
+  // A block that is allocated for a pool is reused only by that pool, until this gives its blocks back.
+  void release_pool(uint64_t pool);
   void record_stream(Address address, Stream stream);
   // Waits for all queued work, which may still use the blocks, and unmaps them.
   void release_cached(int device);
@@ -44,6 +48,7 @@ class CachingAllocator {
   }
   void note_write(Address address, Event event);
   MemoryStats& stats(int device) { return stats_[device]; }
+  int64_t& limit_bytes(int device) { return limits_bytes_[device]; }
 
  private:
   struct Delayed {
@@ -52,15 +57,17 @@ class CachingAllocator {
   };
 
   Block* map_block(int64_t size_bytes, Stream stream);
+  Block* find_free(int64_t size_bytes, Stream stream, uint64_t pool);
   void cache(Block& block);
   void reclaim_delayed();
 
   AddressSpace& memory_;
   Queues& queues_;
-  const int64_t limit_bytes_;
+  std::vector<int64_t> limits_bytes_;
   std::deque<Block> blocks_;                              // By region.
   std::vector<std::vector<std::vector<Block*>>> cached_;  // By queue, then size class. The newest is the warmest.
   std::vector<Delayed> delayed_;
+  std::map<uint64_t, std::multimap<int64_t, Block*>> pools_;  // The free blocks of each, by capacity.
   std::vector<MemoryStats> stats_;
   uint64_t last_generation_ = 0;
 };

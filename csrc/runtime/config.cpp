@@ -26,6 +26,12 @@ int64_t read_integer(const char* name, int64_t fallback, int64_t least, int64_t 
   return value;
 }
 
+// Under torchrun each local rank asks for the device of its own number. The variable is not ours to refuse.
+int64_t default_device_count() {
+  const char* ranks = std::getenv("LOCAL_WORLD_SIZE");
+  return ranks != nullptr ? std::clamp<int64_t>(std::strtoll(ranks, nullptr, 10), 1, kMaxDevices) : 1;
+}
+
 int usable_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::min(CPU_COUNT(&cores), kMaxThreads) : 1;
@@ -37,7 +43,7 @@ Config Config::from_environment() {
   // Device memory is host memory. The default leaves the host enough to report its exhaustion.
   const int64_t host_bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
   return {
-      .device_count = static_cast<int>(read_integer("TORCH_NPU_DEVICE_COUNT", 1, 0, kMaxDevices)),
+      .device_count = static_cast<int>(read_integer("TORCH_NPU_DEVICE_COUNT", default_device_count(), 0, kMaxDevices)),
       .memory_limit_bytes = read_integer("TORCH_NPU_MEMORY_LIMIT", host_bytes / 4 * 3, 1, int64_t{1} << 50),
       .threads = static_cast<int>(read_integer("TORCH_NPU_THREADS", usable_cores(), 1, kMaxThreads)),
       .launch_blocking = read_integer("TORCH_NPU_LAUNCH_BLOCKING", 0, 0, 1) == 1,

@@ -12,6 +12,8 @@ struct Config {
   int64_t memory_limit_bytes = int64_t{1} << 32;  // For each device.
   int threads = 1;
   bool launch_blocking = false;
+  // Called every so often during a long wait for a stream. It may throw, which ends the wait and harms nothing.
+  void (*while_waiting)() = nullptr;
 
   // Reads the TORCH_NPU_* variables. A bad value throws std::invalid_argument, naming the variable.
   // Starts no thread and maps no memory.

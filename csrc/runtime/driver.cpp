@@ -6,7 +6,9 @@
 #include <sstream>
 #include <utility>
 
+#include "csrc/runtime/captures.h"
 #include "csrc/runtime/derived_constants.h"
+#include "csrc/runtime/host_loans.h"
 
 namespace npu::runtime {
 namespace {
@@ -22,6 +24,8 @@ std::string in_mebibytes(int64_t size_bytes) {
   return text.str();
 }
 
+int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
 }  // namespace
 
 // Methods expect `mutex` to be held unless they say otherwise. The device never takes it, so waiting under it is safe.
@@ -32,7 +36,9 @@ struct Driver::State {
         queues(machine, config),
         allocator(machine.memory(), queues, config),
         loader(machine, queues),
-        derived(allocator, config) {}
+        derived(allocator, config),
+        loans(machine.memory(), queues),
+        captures(config) {}
 
   // A block of the driver's own, freed in stream order when this goes out of scope.
   struct Scratch {
@@ -48,22 +54,24 @@ struct Driver::State {
 
   Address allocate(int64_t size_bytes, Stream stream, Owner owner) {
     if (size_bytes == 0) return 0;
-    Address address = allocator.try_allocate(size_bytes, stream, owner);
+    const uint64_t pool = captures.of(stream);
+    Address address = allocator.try_allocate(size_bytes, stream, owner, pool);
     if (address == 0) {
       allocator.release_cached(stream.device);
-      address = allocator.try_allocate(size_bytes, stream, owner);
+      address = allocator.try_allocate(size_bytes, stream, owner, pool);
     }
     if (address == 0 && size_bytes <= config.memory_limit_bytes) {
       release_caches(stream.device);
-      address = allocator.try_allocate(size_bytes, stream, owner);
+      address = allocator.try_allocate(size_bytes, stream, owner, pool);
     }
     if (address != 0) return address;
     MemoryStats& stats = allocator.stats(stream.device);
     ++stats.out_of_memory_errors;
     throw OutOfMemory("NPU out of memory. Tried to allocate " + in_mebibytes(size_bytes) + ". NPU " +
-                      std::to_string(stream.device) + " has a capacity of " + in_mebibytes(config.memory_limit_bytes) +
-                      " (TORCH_NPU_MEMORY_LIMIT), of which " + in_mebibytes(stats.reserved_bytes.current) +
-                      " is in use. One allocation can be at most " + in_mebibytes(AddressSpace::kMaxRegionBytes) + ".");
+                      std::to_string(stream.device) + " has a capacity of " +
+                      in_mebibytes(allocator.limit_bytes(stream.device)) + " (TORCH_NPU_MEMORY_LIMIT), of which " +
+                      in_mebibytes(stats.reserved_bytes.current) + " is in use. One allocation can be at most " +
+                      in_mebibytes(AddressSpace::kMaxRegionBytes) + ".");
   }
 
   void release_caches(int device) {
@@ -71,13 +79,26 @@ struct Driver::State {
     allocator.release_cached(device);
   }
 
-  Event submit_launch(const ResidentProgram& program, std::span<const uint64_t> arguments, Address profile,
-                      Stream stream, std::span<const Event> after) {
+  // Submits a command, between two time stamps if there is a trace.
+  Event submit(std::string_view name, Stream stream, CommandKind kind, std::span<const uint64_t> words,
+               std::span<const Event> after = {}) {
+    if (describe_submitter == nullptr) return queues.submit(stream, kind, words, after);
+    TracedCommand command{std::string(name), kind != CommandKind::kLaunch, stream, describe_submitter(), now_ns()};
+    command.start_ns = loans.stamp(stream);
+    const Event event = queues.submit(stream, kind, words, after);
+    command.end_ns = loans.stamp(stream);
+    command.returned_ns = now_ns();
+    trace.push_back(std::move(command));
+    return event;
+  }
+
+  Event submit_launch(std::string_view name, const ResidentProgram& program, std::span<const uint64_t> arguments,
+                      Address profile, Stream stream, std::span<const Event> after) {
     const Scratch arena(*this, program.arena_bytes, stream);
     payload.assign({program.id, profile});
     payload.insert(payload.end(), arguments.begin(), arguments.end());
     payload.push_back(arena.address);
-    const Event event = queues.submit(stream, CommandKind::kLaunch, payload, after);
+    const Event event = submit(name, stream, CommandKind::kLaunch, payload, after);
     queues.counters().instructions += program.instruction_count;
     for (const int index : program.written) allocator.note_write(arguments[index], event);
     return event;
@@ -102,7 +123,7 @@ struct Driver::State {
     derived.make_room(stream.device, size_bytes);
     Scratch result(*this, size_bytes, stream);
     words.push_back(result.address);
-    const Event ready = submit_launch(*constant.program, words, 0, stream, writes);
+    const Event ready = submit_launch("derived constant", *constant.program, words, 0, stream, writes);
     return derived.add(key, constant.program, std::exchange(result.address, 0), ready);
   }
 
@@ -112,7 +133,8 @@ struct Driver::State {
       throw std::invalid_argument("the executable does not take " + std::to_string(arguments.size()) + " arguments");
     }
     derived.begin_launch();
-    if (executable.constants.empty()) return submit_launch(*executable.main, arguments, profile, stream, {});
+    if (executable.constants.empty())
+      return submit_launch(executable.name, *executable.main, arguments, profile, stream, {});
     if (executable.constant_bytes > derived.budget_bytes()) {
       throw OutOfMemory("NPU out of memory. The derived constants need " + in_mebibytes(executable.constant_bytes) +
                         ", which is more than half of TORCH_NPU_MEMORY_LIMIT.");
@@ -130,32 +152,49 @@ struct Driver::State {
         allocator.record_stream(entry.address, stream);
       }
     }
-    return submit_launch(*executable.main, all_arguments, profile, stream, after);
+    return submit_launch(executable.name, *executable.main, all_arguments, profile, stream, after);
   }
 
-  Event submit_copy(Address destination, Address source, uint64_t size_bytes, Stream stream) {
-    const Event event = queues.submit(stream, CommandKind::kCopy, std::array{destination, source, size_bytes});
+  Event submit_copy(std::string_view name, Address destination, Address source, uint64_t size_bytes, Stream stream) {
+    const Event event = submit(name, stream, CommandKind::kCopy, std::array{destination, source, size_bytes});
     allocator.note_write(destination, event);
     return event;
   }
 
-  // Takes the mutex. Lends host memory to the device for the command that `submit` makes with its address.
-  template <class Submit>
-  void with_host_memory(std::span<std::byte> host_memory, isa::Access access, const Submit& submit) {
-    std::unique_lock lock(mutex);
-    const Address address = machine.memory().import(host_memory, access);
-    if (address == 0) throw OutOfMemory("the NPU cannot map " + in_mebibytes(std::ssize(host_memory)) + " at once");
-    Event event;
-    try {
-      event = submit(address);
-    } catch (...) {
-      machine.memory().unmap(address);
-      throw;
+  bool is_capturing(Stream stream) const {
+    queues.check(stream);
+    return captures.of(stream) != 0;
+  }
+
+  // Without the mutex.
+  void wait(Event event) const {
+    if (event.capture != 0 && event.capture == captures.of(event.stream)) {
+      throw std::runtime_error(
+          "the host cannot wait for an NPU stream that is being captured into a graph, as it must to read a tensor, to "
+          "upload a large one from memory that is not pinned, or to run an op on the CPU");
     }
+    queues.wait(event, config.while_waiting);
+  }
+
+  Event record(Stream stream) const {
+    Event event = queues.record(stream);
+    event.capture = captures.of(stream);
+    return event;
+  }
+
+  // Takes the mutex. Lends host memory to the device for the command that `submit` makes with its address, and waits
+  // for that unless the memory has an owner.
+  template <class Submit>
+  void with_host_memory(std::span<std::byte> bytes, isa::Access access, Stream stream,
+                        const std::shared_ptr<const void>& owner, const Submit& submit) {
+    if (owner) return submit_async(stream, [&] { return loans.lend(bytes, access, owner, submit); });
+    // Once the command is queued, the wait must not end early. So the stream's other work is waited for first.
+    queues.check(stream);
+    wait(record(stream));
+    std::unique_lock lock(mutex);
+    const Event event = loans.lend(bytes, access, nullptr, submit);
     lock.unlock();
     queues.wait(event);
-    lock.lock();
-    machine.memory().unmap(address);
     queues.throw_fault(event);
   }
 
@@ -167,7 +206,7 @@ struct Driver::State {
     const Event event = submit();
     lock.unlock();
     if (config.launch_blocking) {
-      queues.wait(event);
+      queues.wait(event, config.while_waiting);
       queues.throw_fault(event);
     }
   }
@@ -179,6 +218,10 @@ struct Driver::State {
   CachingAllocator allocator;
   Loader loader;
   DerivedConstants derived;
+  HostLoans loans;
+  Captures captures;
+  uint64_t (*describe_submitter)() = nullptr;  // Set during a trace.
+  std::vector<TracedCommand> trace;
   uint64_t faults_seen = 0;
   // Reused, so that a launch allocates nothing.
   std::vector<uint64_t> payload;
@@ -214,8 +257,10 @@ void Driver::record_stream(Address address, Stream stream) {
 
 void Driver::empty_cache(int device) {
   state_->queues.check({device});
+  for (const Event event : state_->queues.record_all()) state_->queues.wait(event, config().while_waiting);
   const std::lock_guard lock(state_->mutex);
   state_->derived.begin_launch();
+  state_->loans.collect();
   state_->release_caches(device);
 }
 
@@ -244,78 +289,161 @@ void Driver::reset_accumulated_memory_stats(int device) {
   }
 }
 
-void Driver::upload(Address destination, std::span<const std::byte> source, Stream stream) {
+void Driver::set_memory_limit(int device, int64_t size_bytes) {
+  state_->queues.check({device});
+  const std::lock_guard lock(state_->mutex);
+  state_->allocator.limit_bytes(device) = size_bytes;
+}
+
+void Driver::upload(Address destination, std::span<const std::byte> source, Stream stream,
+                    const std::shared_ptr<const void>& owner) {
+  constexpr std::string_view kName = "Memcpy HtoD";
   if (source.empty()) return;
-  if (source.size() > kInlineUploadBytes) {
-    state_->queues.check(stream);
+  const bool is_inline = !owner && source.size() <= kInlineUploadBytes;
+  if (is_inline && state_->is_capturing(stream)) {
+    const auto copy = std::make_shared<const std::vector<std::byte>>(source.begin(), source.end());
+    return upload(destination, *copy, stream, copy);
+  }
+  if (owner && capture_step(stream, [=, this](Stream target) { upload(destination, source, target, owner); })) return;
+  if (!is_inline) {
     // The region is read-only, so nothing writes through the cast.
     return state_->with_host_memory(
-        {const_cast<std::byte*>(source.data()), source.size()}, isa::Access::kRead,
-        [&](Address host) { return state_->submit_copy(destination, host, source.size(), stream); });
+        {const_cast<std::byte*>(source.data()), source.size()}, isa::Access::kRead, stream, owner,
+        [&](Address host) { return state_->submit_copy(kName, destination, host, source.size(), stream); });
   }
   state_->submit_async(stream, [&] {
     std::vector<uint64_t>& payload = state_->payload;
     payload.assign({destination, source.size()});
     payload.resize(2 + ceil_div(std::ssize(source), sizeof(uint64_t)));
     std::memcpy(&payload[2], source.data(), source.size());
-    const Event event = state_->queues.submit(stream, CommandKind::kWrite, payload);
+    const Event event = state_->submit(kName, stream, CommandKind::kWrite, payload);
     state_->allocator.note_write(destination, event);
     return event;
   });
 }
 
-void Driver::download(std::span<std::byte> destination, Address source, Stream stream) {
-  if (destination.empty()) return synchronize(record(stream));
-  state_->queues.check(stream);
-  state_->with_host_memory(destination, isa::Access::kWrite,
-                           [&](Address host) { return state_->submit_copy(host, source, destination.size(), stream); });
+void Driver::download(std::span<std::byte> destination, Address source, Stream stream,
+                      const std::shared_ptr<const void>& owner) {
+  if (destination.empty()) return owner ? void() : synchronize(record(stream));
+  if (owner && capture_step(stream, [=, this](Stream target) { download(destination, source, target, owner); })) return;
+  state_->with_host_memory(destination, isa::Access::kWrite, stream, owner, [&](Address host) {
+    return state_->submit_copy("Memcpy DtoH", host, source, destination.size(), stream);
+  });
 }
 
 void Driver::copy(Address destination, Address source, int64_t size_bytes, Stream stream) {
   if (size_bytes == 0) return;
-  state_->submit_async(stream, [&] { return state_->submit_copy(destination, source, size_bytes, stream); });
+  if (state_->is_capturing(stream) &&
+      capture_step(stream, [=, this](Stream target) { copy(destination, source, size_bytes, target); })) {
+    return;
+  }
+  state_->submit_async(stream,
+                       [&] { return state_->submit_copy("Memcpy DtoD", destination, source, size_bytes, stream); });
 }
 
 Event Driver::record(Stream stream) const {
   state_->queues.check(stream);
-  return state_->queues.record(stream);
+  return state_->record(stream);
 }
 
 bool Driver::reached(Event event) const { return state_->queues.reached(event); }
 
 void Driver::wait(Stream stream, Event event) {
+  if (event.capture != 0) {
+    state_->queues.check(stream);
+    const std::lock_guard lock(state_->mutex);
+    return state_->captures.join(stream, event.capture);
+  }
   if (event.stream == stream || reached(event)) return;
   state_->submit_async(stream, [&] { return state_->queues.submit(stream, CommandKind::kBarrier, {}, {&event, 1}); });
 }
 
 void Driver::synchronize(Event event) {
-  state_->queues.wait(event);
+  state_->wait(event);
   state_->queues.throw_fault(event);
 }
 
 void Driver::synchronize_device(int device) {
   std::array<Event, kStreamsPerDevice> events;
   for (int index = 0; index < kStreamsPerDevice; ++index) events[index] = record({device, index});
-  for (const Event event : events) state_->queues.wait(event);
+  for (const Event event : events) state_->wait(event);
+  {
+    const std::lock_guard lock(state_->mutex);
+    state_->loans.collect();
+  }
   for (const Event event : events) state_->queues.throw_fault(event);
 }
 
-std::shared_ptr<const LoadedExecutable> Driver::load(const Executable& executable) {
+void Driver::cancel_queued_work() {
+  state_->machine.cancel_queued();
+  state_->queues.drain();
+}
+
+uint64_t Driver::begin_capture(Stream stream) {
+  state_->queues.check(stream);
   const std::lock_guard lock(state_->mutex);
-  std::shared_ptr<const LoadedExecutable> loaded = state_->loader.load(executable);
+  return state_->captures.begin(stream);
+}
+
+bool Driver::capture_step(Stream stream, const Recording::Step& step) {
+  if (!state_->is_capturing(stream)) return false;
+  const std::lock_guard lock(state_->mutex);
+  const uint64_t capture = state_->captures.of(stream);
+  if (capture != 0) state_->captures.add(capture, step);
+  return capture != 0;
+}
+
+Recording Driver::end_capture(uint64_t capture) {
+  const std::lock_guard lock(state_->mutex);
+  return {state_->captures.end(capture)};
+}
+
+void Driver::release_capture(uint64_t capture) {
+  const std::lock_guard lock(state_->mutex);
+  state_->allocator.release_pool(capture);
+}
+
+std::shared_ptr<const int64_t> Driver::stamp(Stream stream) {
+  if (state_->is_capturing(stream)) return nullptr;
+  const std::lock_guard lock(state_->mutex);
+  return state_->loans.stamp(stream);
+}
+
+void Driver::start_trace(uint64_t (*describe_submitter)()) {
+  const std::lock_guard lock(state_->mutex);
+  state_->describe_submitter = describe_submitter;
+  state_->trace.clear();
+}
+
+std::vector<TracedCommand> Driver::stop_trace() {
+  const std::lock_guard lock(state_->mutex);
+  state_->describe_submitter = nullptr;
+  state_->queues.drain();
+  return std::exchange(state_->trace, {});
+}
+
+std::shared_ptr<const LoadedExecutable> Driver::load(const Executable& executable, std::string name) {
+  const std::lock_guard lock(state_->mutex);
+  std::shared_ptr<const LoadedExecutable> loaded = state_->loader.load(executable, std::move(name));
   state_->derived.forget_unwanted();
   return loaded;
 }
 
 void Driver::launch(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Stream stream) {
+  if (state_->is_capturing(stream)) {
+    const auto again = [this, kept = executable.shared_from_this(),
+                        words = std::vector(arguments.begin(), arguments.end())](Stream target) {
+      launch(*kept, words, target);
+    };
+    if (capture_step(stream, again)) return;
+  }
   state_->submit_async(stream, [&] { return state_->launch(executable, arguments, 0, stream); });
 }
 
 std::vector<double> Driver::profile(const LoadedExecutable& executable, std::span<const uint64_t> arguments,
                                     Stream stream) {
-  state_->queues.check(stream);
   std::vector<double> seconds(executable.main->instruction_count);
-  state_->with_host_memory(std::as_writable_bytes(std::span(seconds)), isa::Access::kWrite,
+  state_->with_host_memory(std::as_writable_bytes(std::span(seconds)), isa::Access::kWrite, stream, nullptr,
                            [&](Address host) { return state_->launch(executable, arguments, host, stream); });
   return seconds;
 }

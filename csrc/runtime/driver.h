@@ -42,11 +42,15 @@ class Driver {
   MemoryStats memory_stats(int device) const;
   void reset_peak_memory_stats(int device);
   void reset_accumulated_memory_stats(int device);
+  // For later allocations. It starts as Config::memory_limit_bytes.
+  void set_memory_limit(int device, int64_t size_bytes);
 
-  // `source` may be changed or freed as soon as this returns. Waits for the stream unless the transfer is small.
-  void upload(Address destination, std::span<const std::byte> source, Stream stream);
-  // Waits for the stream.
-  void download(std::span<std::byte> destination, Address source, Stream stream);
+  // Both are done with the host's memory on return, and so wait for the stream unless the transfer is a small upload.
+  // Given an `owner` of that memory they do not wait, and hold it until the transfer has run.
+  void upload(Address destination, std::span<const std::byte> source, Stream stream,
+              const std::shared_ptr<const void>& owner = {});
+  void download(std::span<std::byte> destination, Address source, Stream stream,
+                const std::shared_ptr<const void>& owner = {});
   // The two ranges may be on different devices.
   void copy(Address destination, Address source, int64_t size_bytes, Stream stream);
 
@@ -56,10 +60,28 @@ class Driver {
   void wait(Stream stream, Event event);
   void synchronize(Event event);
   void synchronize_device(int device);
+  // Waits for the running command. The queued ones, on every device, leave a fault instead of running.
+  void cancel_queued_work();
+
+  // From now on the stream's launches and copies are recorded and not run, and a wait for it throws. A stream that
+  // waits for one of its events joins the capture. Returns the capture's number.
+  uint64_t begin_capture(Stream stream);
+  // If the stream is in a capture, adds the step to it.
+  bool capture_step(Stream stream, const Recording::Step& step);
+  Recording end_capture(uint64_t capture);
+  // The memory that was allocated during a capture is kept for its replays, until this is called.
+  void release_capture(uint64_t capture);
+
+  // Where the device writes the host's steady clock, in nanoseconds, once the stream gets this far. Null in a capture.
+  std::shared_ptr<const int64_t> stamp(Stream stream);
+  // Records each launch and copy, with what `describe_submitter` returns on the thread that submits it.
+  void start_trace(uint64_t (*describe_submitter)());
+  // Waits for every device.
+  std::vector<TracedCommand> stop_trace();
 
   // Decodes and validates; throws npu::Fault if the executable is malformed. The result must not outlive the driver,
   // but may be dropped while launches of it are queued.
-  std::shared_ptr<const LoadedExecutable> load(const Executable& executable);
+  std::shared_ptr<const LoadedExecutable> load(const Executable& executable, std::string name = "program");
   // `arguments` has a word for each of the executable's arguments: an address, or the bits of an immediate.
   // One submission, after one for each derived constant that is missing or stale.
   void launch(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Stream stream);

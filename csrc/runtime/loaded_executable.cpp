@@ -36,10 +36,11 @@ std::string content_of(const Program& program) {
 
 }  // namespace
 
-std::shared_ptr<const LoadedExecutable> Loader::load(const Executable& executable) {
+std::shared_ptr<const LoadedExecutable> Loader::load(const Executable& executable, std::string name) {
   unload_dropped();
   check_constants(executable);
   auto loaded = std::make_shared<LoadedExecutable>();
+  loaded->name = std::move(name);
   loaded->main = load(executable.main, "");
   for (const DerivedConstant& constant : executable.constants) {
     loaded->constants.push_back({load_shared(constant.program), constant.sources});

@@ -18,13 +18,14 @@ struct ResidentProgram {
   size_t instruction_count = 0;
 };
 
-class LoadedExecutable {
+class LoadedExecutable : public std::enable_shared_from_this<LoadedExecutable> {
  public:
   struct Constant {
     std::shared_ptr<const ResidentProgram> program;
     std::vector<int> sources;
   };
 
+  std::string name;
   std::shared_ptr<const ResidentProgram> main;
   std::vector<Constant> constants;
   int64_t constant_bytes = 0;
@@ -36,7 +37,7 @@ class Loader {
  public:
   Loader(Machine& machine, const Queues& queues) : machine_(machine), queues_(queues) {}
 
-  std::shared_ptr<const LoadedExecutable> load(const Executable& executable);
+  std::shared_ptr<const LoadedExecutable> load(const Executable& executable, std::string name);
 
  private:
   struct Dropped {

@@ -51,8 +51,10 @@ bool Queues::reached(std::span<const Event> events) const {
   return std::ranges::all_of(events, [&](Event event) { return reached(event); });
 }
 
-void Queues::wait(Event event) const {
-  if (event.ticket != 0) machine_.find_queue(event.stream.queue())->wait(event.ticket);
+void Queues::wait(Event event, void (*meanwhile)()) const {
+  if (event.ticket == 0) return;
+  const auto patience = meanwhile != nullptr ? std::optional(std::chrono::milliseconds(50)) : std::nullopt;
+  while (!machine_.find_queue(event.stream.queue())->wait(event.ticket, patience)) meanwhile();
 }
 
 void Queues::drain() const {

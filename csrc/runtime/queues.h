@@ -22,8 +22,8 @@ class Queues {
   std::vector<Event> record_all() const;
   bool reached(Event event) const;
   bool reached(std::span<const Event> events) const;
-  // These two leave faults where they are.
-  void wait(Event event) const;
+  // These two leave faults where they are. `meanwhile` is called every so often.
+  void wait(Event event, void (*meanwhile)() = nullptr) const;
   void drain() const;
   void throw_fault(Event event) const;
 

@@ -2,7 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <stdexcept>
+#include <string>
+#include <vector>
 
 namespace npu::runtime {
 
@@ -24,6 +28,25 @@ struct Stream {
 struct Event {
   Stream stream;
   uint64_t ticket = 0;
+  uint64_t capture = 0;  // The one that the stream was in, if any.
+};
+
+// The work of a capture. Running its steps in order on a stream replays it.
+struct Recording {
+  using Step = std::function<void(Stream)>;
+  std::vector<Step> steps;
+};
+
+// A command that ran during a trace. Times are on the host's steady clock.
+struct TracedCommand {
+  std::string name;
+  bool is_copy = false;
+  Stream stream;
+  uint64_t submitter = 0;
+  int64_t submitted_ns = 0;
+  int64_t returned_ns = 0;
+  std::shared_ptr<const int64_t> start_ns;
+  std::shared_ptr<const int64_t> end_ns;
 };
 
 struct MemoryCounter {

@@ -68,3 +68,21 @@ def predict_channels_last_convolutions() -> None:
         return suggest_memory_format(weight) if image_format == torch.contiguous_format else image_format
 
     torch._C._conv_determine_backend_memory_format = memory_format  # type: ignore[assignment]
+
+
+def refuse_to_capture_host_side_optimizers() -> None:
+    """Without ``capturable=True`` a replayed ``step()`` would never advance its count. PyTorch checks only for GPUs."""
+    check_for_gpus = torch.optim.Optimizer._accelerator_graph_capture_health_check
+
+    @functools.wraps(check_for_gpus)
+    def check(optimizer: torch.optim.Optimizer) -> None:
+        if torch.compiler.is_compiling():
+            return
+        check_for_gpus(optimizer)
+        on_host = (group for group in optimizer.param_groups if not group.get("capturable", True))
+        parameter = next((parameter for group in on_host for parameter in group["params"]), None)
+        is_on_npu = parameter is not None and parameter.device.type == "npu"
+        if is_on_npu and torch.accelerator.current_stream().is_capturing():
+            raise RuntimeError(f"Capturing {type(optimizer).__name__}.step() into a graph needs capturable=True.")
+
+    torch.optim.Optimizer._accelerator_graph_capture_health_check = check  # type: ignore[method-assign, assignment]

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import torch
 
 from torch_npu import _C
-from torch_npu.npu import amp, memory, random, streams
+from torch_npu.npu import amp, graphs, memory, random, streams
 from torch_npu.npu._devices import (
+    can_device_access_peer,
     current_device,
     device,
     device_count,
@@ -20,6 +21,7 @@ from torch_npu.npu._devices import (
     synchronize,
 )
 from torch_npu.npu.amp import get_amp_supported_dtype, is_bf16_supported
+from torch_npu.npu.graphs import CUDAGraph, NPUGraph, graph, graph_pool_handle
 from torch_npu.npu.memory import (
     empty_cache,
     max_memory_allocated,
@@ -28,8 +30,10 @@ from torch_npu.npu.memory import (
     memory_allocated,
     memory_reserved,
     memory_stats,
+    memory_summary,
     reset_accumulated_memory_stats,
     reset_peak_memory_stats,
+    set_per_process_memory_fraction,
 )
 from torch_npu.npu.random import (
     get_rng_state,
@@ -53,7 +57,15 @@ from torch_npu.npu.streams import (
 )
 
 __all__ = [
+    "CUDAGraph",
     "Event",
+    "NPUGraph",
+    "can_device_access_peer",
+    "graph",
+    "graph_pool_handle",
+    "graphs",
+    "memory_summary",
+    "set_per_process_memory_fraction",
     "OutOfMemoryError",
     "Stream",
     "amp",

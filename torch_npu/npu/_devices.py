@@ -98,3 +98,8 @@ def get_device_properties(device: Device = None) -> DeviceProperties:
 def get_device_name(device: Device = None) -> str:
     """The device's name."""
     return get_device_properties(device).name
+
+
+def can_device_access_peer(device: Device, peer_device: Device) -> bool:
+    """Whether the two differ: any NPU copies straight to any other."""
+    return device_index(device) != device_index(peer_device)

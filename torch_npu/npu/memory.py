@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from torch_npu import _C
 from torch_npu.npu._devices import Device, device_index, get_device_properties
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "memory_allocated",
     "memory_reserved",
     "memory_stats",
+    "memory_summary",
+    "set_per_process_memory_fraction",
     "reset_accumulated_memory_stats",
     "reset_peak_memory_stats",
 ]
@@ -63,3 +66,20 @@ def mem_get_info(device: Device = None) -> tuple[int, int]:
     """The free and the total bytes."""
     total = get_device_properties(device).total_memory
     return max(total - memory_reserved(device), 0), total
+
+
+def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
+    """Limits later allocations to this share of the device's memory."""
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
+    _C.set_memory_limit(device_index(device), int(fraction * get_device_properties(device).total_memory))
+
+
+def memory_summary(device: Device = None, abbreviated: bool = False) -> str:
+    """The allocator's counters as a table."""
+    stats = memory_stats(device)
+    columns = ("current", "peak", "allocated", "freed")
+    lines = [f"npu:{device_index(device):<12}" + "".join(f"{column:>16}" for column in columns)]
+    for row in ("allocated_bytes", "reserved_bytes", "allocation"):
+        lines.append(f"{row:16}" + "".join(f"{stats.get(f'{row}.all.{column}', 0):16,}" for column in columns))
+    return "\n".join(lines)

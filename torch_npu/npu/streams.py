@@ -26,7 +26,7 @@ class _EventType(type):
 
 
 class Event(torch.Event, metaclass=_EventType):
-    """A point in a stream that the host or another stream can wait for. It carries no time stamp.
+    """A point in a stream that the host or another stream can wait for. ``elapsed_time`` is by the wall clock.
 
     The object is a plain ``torch.Event``, because ``torch.Stream.record_event`` refuses subclasses.
     """
@@ -72,5 +72,5 @@ def stream(stream: torch.Stream | None) -> Iterator[None]:
 
 
 def is_current_stream_capturing() -> bool:
-    """Always false: streams are not captured into graphs. Optimisers ask."""
-    return False
+    """Whether the current stream's work is being captured into a graph."""
+    return torch.accelerator.current_stream().is_capturing()

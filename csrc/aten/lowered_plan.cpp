@@ -1,0 +1,165 @@
+#include "csrc/aten/lowered_plan.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/jit_type.h>
+#include <c10/core/DefaultDtype.h>
+
+#include "csrc/aten/device_check.h"
+#include "csrc/aten/lowered_strides.h"
+
+namespace npu::aten {
+namespace {
+
+using compiler::OpKind;
+
+// Each is a word of the launch command, which must fit the ring.
+constexpr size_t kMaxWords = 32768;
+
+compiler::Options eager_options(bool has_weight) {
+  // The bits of a result must not depend on whether its weight has been seen before. And constants folded for each
+  // shape that passes by would only crowd out the weights.
+  return has_weight ? compiler::Options{{"use_winograd"}} : compiler::Options{{"fold_constants"}};
+}
+
+// Turns a boxed argument into the op table's form, adding its tensors to the graph and to `tensors`.
+struct AttributeReader {
+  compiler::Graph& graph;
+  std::vector<at::Tensor> tensors;
+  std::unordered_map<compiler::NodeId, size_t> places;  // In `tensors`.
+
+  std::optional<compiler::Value> input(const c10::IValue& value, bool is_static) {
+    if (!value.isTensor() || !value.toTensor().defined()) return std::nullopt;
+    places[graph.size()] = tensors.size();
+    return add_input(graph, tensors.emplace_back(value.toTensor()), is_static);
+  }
+
+  compiler::Attribute late_number() const {
+    return compiler::TensorArgument{add_input(graph, DType::kF64, {}, {}, compiler::op::Input::Kind::kImmediate), true};
+  }
+
+  compiler::Attribute read(const c10::Argument& declared, const c10::IValue& value, bool is_static) {
+    if (const auto tensor = input(value, is_static)) {
+      return compiler::TensorArgument{*tensor, value.toTensor().unsafeGetTensorImpl()->is_wrapped_number()};
+    }
+    c10::TypePtr type = declared.real_type();
+    if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
+    if (value.isNone() || value.isTensor() || value.isDevice() || value.isGenerator() ||
+        type->kind() == c10::TypeKind::LayoutType || type->kind() == c10::TypeKind::MemoryFormatType) {
+      return {};
+    }
+    if (type->kind() == c10::TypeKind::ScalarTypeType) return to_dtype(value.toScalarType());
+    if (value.isBool()) return value.toBool();
+    if (value.isInt()) return value.toInt();
+    if (value.isDouble()) return value.toDouble();
+    if (value.isString()) return value.toStringRef();
+    NPU_SUPPORTS(value.isList(), "the NPU has no use for the ", value.tagKind(), " in argument '", declared.name(),
+                 "'");
+    const c10::ArrayRef<c10::IValue> elements = value.toListRef();
+    if (value.isDoubleList()) return value.toDoubleVector();
+    if (elements.empty() || elements[0].isInt() || elements[0].isBool()) {
+      Dims integers;
+      for (const c10::IValue& element : elements) integers.push_back(element.toScalar().toLong());
+      return integers;
+    }
+    std::vector<std::optional<compiler::Value>> values;
+    for (const c10::IValue& element : elements) values.push_back(input(element, false));
+    return values;
+  }
+};
+
+// Returns whether the program can write each result straight to its destination.
+bool check_destinations(const OpForm& form, std::span<const c10::IValue> arguments, const compiler::Results& results) {
+  NPU_SUPPORTS(form.destinations.size() == results.size() &&
+                   std::ranges::count(results, compiler::Call::kOmitted, &compiler::Value::id) == 0,
+               "it has a result that the NPU omits");
+  const bool is_pointwise = form.entry.kind == OpKind::kPointwise;
+  bool fits = true;
+  for (size_t index = 0; index < results.size(); ++index) {
+    const at::Tensor& destination = arguments[form.destinations[index]].toTensor();
+    const at::ScalarType dtype = to_scalar_type(results[index].dtype());
+    const bool has_shape = destination.sizes() == results[index].node().shape;
+    NPU_CHECK(has_shape || !form.is_in_place, "output with shape ", destination.sizes(),
+              " doesn't match the broadcast shape ", to_string(results[index].shape()));
+    NPU_CHECK(!is_pointwise || c10::canCast(dtype, destination.scalar_type()), "result type ", dtype,
+              " can't be cast to the desired output type ", destination.scalar_type());
+    // Each of the other ops has its own rule, which its CPU kernel knows.
+    NPU_SUPPORTS(is_pointwise || dtype == destination.scalar_type(), "its result is ", dtype,
+                 " and its destination is ", destination.scalar_type());
+    if (!form.fills) at::assert_no_internal_overlap(destination);
+    fits &= has_shape || destination.numel() == 0;
+  }
+  return fits;
+}
+
+Plan compile(const OpForm& form, const c10::FunctionSchema& schema, std::span<const c10::IValue> arguments,
+             Circumstances circumstances) {
+  compiler::Graph graph;
+  AttributeReader reader{graph};
+  compiler::Call call{graph, {}, to_dtype(c10::get_default_dtype_as_scalartype())};
+  for (size_t index = 0; index < form.input_count; ++index) {
+    const bool is_static = circumstances.has_weight && index == form.entry.weight_argument;
+    call.arguments.push_back(form.is_late_number(arguments, arguments[index])
+                                 ? reader.late_number()
+                                 : reader.read(schema.arguments()[index], arguments[index], is_static));
+  }
+  const bool has_destinations = !form.destinations.empty();
+  if (has_destinations) call.out_dtype = to_dtype(arguments[form.destinations[0]].toTensor().scalar_type());
+  NPU_SUPPORTS(reader.tensors.size() <= kMaxWords, "it has more than ", kMaxWords, " tensors");
+  const compiler::Results results = form.entry.lower(call);
+  NPU_SUPPORTS(call.effects.updates.size() <= kMaxWords - 64, "it changes too many tensors");
+
+  Plan plan{.writes_destinations =
+                has_destinations && check_destinations(form, arguments, results) && !circumstances.overlaps,
+            .random_words = call.effects.random_words};
+  for (size_t index = 0; index < results.size(); ++index) {
+    compiler::Value result = results[index];
+    if (plan.is_omitted.emplace_back(result.id() == compiler::Call::kOmitted)) continue;
+    Dims strides = result_strides(form.entry.kind, index, result.node().shape, reader.tensors);
+    if (has_destinations) {
+      const at::Tensor& destination = arguments[form.destinations[index]].toTensor();
+      result = convert(result, to_dtype(destination.scalar_type()));
+      if (plan.writes_destinations && destination.sizes() == result.node().shape) strides = destination.strides().vec();
+    }
+    add_output(result, std::move(strides), form.is_in_place && plan.writes_destinations ? 0 : -1);
+  }
+  for (const auto& [argument, value] : call.effects.updates) {
+    const at::Tensor& tensor = reader.tensors[plan.updated.emplace_back(reader.places.at(argument.id()))];
+    if (tensor.is_cpu()) throw_mixed_devices(schema, reader.tensors[0].device(), tensor.device());
+    at::assert_no_internal_overlap(tensor);
+    add_output(value, tensor.strides().vec(), argument.node().as<compiler::op::Input>()->index);
+  }
+  plan.program = std::make_unique<LoweredProgram>(std::move(graph), schema.name(),
+                                                  compiler::OriginNames{schema.name() + call.effects.requirements},
+                                                  eager_options(circumstances.has_weight));
+  return plan;
+}
+
+}  // namespace
+
+OpForm::OpForm(const compiler::OpEntry& entry, const c10::FunctionSchema& schema)
+    : entry(entry),
+      argument_count(schema.arguments().size()),
+      fills(schema.name() == "aten::fill_" || schema.name() == "aten::zero_") {
+  for (size_t index = 0; index < argument_count; ++index) {
+    const c10::Argument& argument = schema.arguments()[index];
+    if (!argument.is_out()) ++input_count;
+    takes_indices |= index == 1 && *argument.type() == *c10::ListType::ofOptionalTensors();
+    is_in_place |= index == 0 && !argument.is_out() && is_written(argument) && !schema.returns().empty();
+    if (argument.is_out() || (index == 0 && is_in_place)) destinations.push_back(index);
+  }
+}
+
+Plan make_plan(const OpForm& form, const c10::FunctionSchema& schema, std::span<const c10::IValue> arguments,
+               Circumstances circumstances) {
+  try {
+    return compile(form, schema, arguments, circumstances);
+  } catch (const compiler::Unsupported& refusal) {
+    return {refusal.what()};
+  } catch (const compiler::OutOfRange& error) {
+    TORCH_CHECK_INDEX(false, error.what(), " (in ", schema.name(), ")");
+  } catch (const compiler::InvalidArgument& error) {
+    TORCH_CHECK(false, error.what(), " (in ", schema.name(), ")");
+  }
+}
+
+}  // namespace npu::aten
