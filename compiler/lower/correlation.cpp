@@ -26,6 +26,19 @@ Value column_matrices(Value unfolded, int64_t tap_rank, int64_t groups) {
   return reshape(unfolded, {shape[0], groups, rows, element_count(DimsView(shape).subspan(2 + tap_rank))});
 }
 
+// Whether the filters are matrices that are best applied to planes of the image as they lie: the convolution
+// instruction would transpose the image and its result, and pack the filters, which are used only once. The bits are
+// the same.
+bool is_pointwise_on_planes(Value image, Value filters, const Windows& windows, const Dims& counts) {
+  constexpr int64_t kMinPlane = 128;
+  const auto* pixels = image.node().as<op::Input>();
+  while (filters.node().is_alias()) filters = filters.input(0);
+  const auto* weights = filters.node().as<op::Input>();
+  return pixels != nullptr && pixels->strides.back() == 1 && weights != nullptr &&
+         weights->kind == op::Input::Kind::kVariable && windows == Windows(windows.size()) &&
+         counts == spatial_shape(image) && element_count(counts) >= kMinPlane;
+}
+
 // A volume is a batch of images, with the taps of its first axis among the channels.
 Value correlate_volume(Value image, Value filters, const Windows& windows, const Dims& counts, int64_t groups) {
   const Value slabs = permute(unfold_windows(image, {windows[0]}, {counts[0]}), {0, 3, 4, 5, 1, 2});
@@ -106,7 +119,8 @@ Value correlate(Value image, Value filters, Windows windows, const Dims& counts,
   const Dims shape = joined({image.size(0), filters.size(0)}, counts);
   if (image.count() == 0) return zeros(image.graph(), compute_type(image.dtype()), shape);
   const int64_t rank = std::ssize(windows);
-  if (!is_matrix_type(image.dtype()) || rank > 3) {
+  if (!is_matrix_type(image.dtype()) || rank > 3 ||
+      (groups == 1 && is_pointwise_on_planes(image, filters, windows, counts))) {
     const Value columns = column_matrices(unfold_windows(image, windows, counts), rank, groups);
     return reshape(matmul(filter_matrices(filters, groups), columns), shape);
   }

@@ -79,7 +79,7 @@ Results embedding_bag(const Call& call) {
   rows = replaced_if(unsqueeze(negation(counts), 1), blank, rows);
   Value result =
       put_along(mode == kMaxMode ? kMax : kSum, constant(call.graph, blank, rows.dtype(), shape), 0, bag, rows);
-  Value winners = sizes;
+  Value winners = zeros(call.graph, DType::kI64, {0});
   if (mode == kMeanMode) result = result / unsqueeze(convert(maximum(sizes, 1), rows.dtype()), 1);
   if (mode == kMaxMode) {
     const Value wins = both(equal(rows, take_along(result, 0, bag)), unsqueeze(counts, 1));
@@ -90,8 +90,8 @@ Results embedding_bag(const Call& call) {
   }
   result = call.checked(result, equal(pick(offsets, 0, 0), 0), "offsets[0] is 0");
   const DType index_type = promote_types(call.tensor(1).dtype(), call.tensor(2).dtype());
-  return {convert(result, weight.dtype()), convert(bag_or_end, index_type), convert(sizes, index_type),
-          convert(winners, index_type)};
+  return {convert(result, weight.dtype()), convert(bag_or_end, index_type),
+          convert(pad(sizes, {0}, {offsets.count() - bags}, 0), index_type), convert(winners, index_type)};
 }
 
 // The gradient of each index's bag, or zeros for an index past the last one.
@@ -105,8 +105,8 @@ Value embedding_bag_backward(const Call& call) {
   const DType dtype = require_float(call.tensor(0)).dtype();
   Value grad = widen(call.tensor(0));
   const Value index = index_operand(call.tensor(1));
-  NPU_SUPPORTS(grad.rank() == 2 && call.tensor(4).shape() == Dims{grad.size(0)}, "the forward pass ran on the CPU");
-  const Value sizes = unsqueeze(index_operand(call.tensor(4)), 1);
+  NPU_SUPPORTS(grad.rank() == 2 && call.tensor(4).count() >= grad.size(0), "the forward pass ran on the CPU");
+  const Value sizes = unsqueeze(slice(flatten(index_operand(call.tensor(4))), 0, 0, grad.size(0)), 1);
   if (call.integer(8) == kMaxMode) {
     const Value table = zeros(call.graph, grad.dtype(), {call.integer(6), grad.size(1)});
     return convert(put_elements(kSum, table, 0, index_operand(call.tensor(5)), zero_unless(less(0, sizes), grad)),

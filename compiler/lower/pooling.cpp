@@ -228,7 +228,8 @@ void add_pooling_ops(OpTable& table) {
     forward("adaptive_max" + pool, adaptive_max_pool);
     forward("avg" + pool, [](const Call& call, int64_t axes) { return average_pool(call, axes, 0); });
     forward("_adaptive_avg" + pool, adaptive_average_pool);
-    forward("max_unpool" + std::to_string(rank) + 'd', max_unpool);
+    define(table, {"max_unpool" + std::to_string(rank) + 'd'}, OpKind::kContiguous,
+           [=](const Call& call) { return max_unpool(call, rank); });
 
     // The positions of the maxima are the last argument of each.
     define(table,

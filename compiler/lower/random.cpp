@@ -65,7 +65,8 @@ Value bernoulli(const Call& call, Value self, Value chances) {
 }
 
 Value masked_and_scaled(Value x, Value mask, double scale) {
-  const Value wide = widen(require_float(x));
+  NPU_SUPPORTS(is_float(x.dtype()), "the tensor is not of a float type");
+  const Value wide = widen(x);
   return convert(wide * convert(mask, wide.dtype()) * scale, x.dtype());
 }
 

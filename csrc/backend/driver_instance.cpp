@@ -14,6 +14,8 @@ namespace {
 
 constinit std::atomic<bool> bad_fork{false};
 void (*wait_hook)() = nullptr;
+constinit std::mutex start_mutex;
+uint64_t (*trace_describer)() = nullptr;
 
 void disown_driver() {
   bad_fork = true;
@@ -42,13 +44,14 @@ const runtime::Config& config() {
 runtime::Driver& detail::start_driver() {
   check_not_in_bad_fork();
   TORCH_CHECK(config().device_count > 0, "No NPU is available: TORCH_NPU_DEVICE_COUNT is 0");
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(start_mutex);
   if (running_driver == nullptr) {
     pthread_atfork(nullptr, nullptr, disown_driver);
     runtime::Config settings = config();
     settings.while_waiting = wait_hook;
-    running_driver = new runtime::Driver(settings);
+    auto* started = new runtime::Driver(settings);
+    if (trace_describer != nullptr) started->start_trace(trace_describer);
+    running_driver = started;
   }
   return *running_driver;
 }
@@ -56,6 +59,18 @@ runtime::Driver& detail::start_driver() {
 bool in_bad_fork() noexcept { return bad_fork; }
 
 void set_wait_hook(void (*hook)()) { wait_hook = hook; }
+
+void start_trace(uint64_t (*describe_submitter)()) {
+  const std::scoped_lock lock(start_mutex);
+  trace_describer = describe_submitter;
+  if (running_driver() != nullptr) running_driver()->start_trace(describe_submitter);
+}
+
+std::vector<runtime::TracedCommand> stop_trace() {
+  const std::scoped_lock lock(start_mutex);
+  trace_describer = nullptr;
+  return running_driver() != nullptr ? running_driver()->stop_trace() : std::vector<runtime::TracedCommand>{};
+}
 
 bool driver_started() {
   check_not_in_bad_fork();

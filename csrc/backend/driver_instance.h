@@ -31,6 +31,10 @@ bool in_bad_fork() noexcept;
 // Becomes the driver's Config::while_waiting. Call it before the driver starts.
 void set_wait_hook(void (*hook)());
 
+// Driver::start_trace and stop_trace, without starting the driver: the trace begins when that does.
+void start_trace(uint64_t (*describe_submitter)());
+std::vector<runtime::TracedCommand> stop_trace();
+
 // Whether any work can have been submitted, so that waiting need not start the driver. Raises as driver() does.
 bool driver_started();
 

@@ -31,11 +31,11 @@ int64_t now_ns() {
 class Session final : public kineto::IActivityProfilerSession {
  public:
   void start() override {
-    driver().start_trace(describe_submitter);
+    start_trace(describe_submitter);
     status_ = kineto::TraceStatus::RECORDING;
   }
   void stop() override {
-    if (status_ == kineto::TraceStatus::RECORDING && running_driver() != nullptr) commands_ = driver().stop_trace();
+    if (status_ == kineto::TraceStatus::RECORDING) commands_ = stop_trace();
     status_ = kineto::TraceStatus::PROCESSING;
   }
   std::vector<std::string> errors() override { return {}; }

@@ -22,8 +22,8 @@ void scan(const isa::Scan& instruction, const EngineContext& context) {
     for (int64_t row = begin; row < end; ++row) {
       const T* from = context.start<T>(source) + offset_of(row, batch, source.strides);
       T* to = context.start<T>(out) + offset_of(row, batch, out.strides);
-      Wide<T> total = *from;
-      *to = *from;
+      Wide<T> total = instruction.kind == ScanKind::kSum ? Wide<T>{0} + *from : *from;
+      *to = static_cast<T>(total);
       for (int64_t index = 1; index < length; ++index) {
         total = Combine(total, from[index * source.strides.back()]);
         to[index * out.strides.back()] = static_cast<T>(total);

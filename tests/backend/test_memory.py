@@ -68,3 +68,18 @@ def test_pinned_memory_is_recognised_through_views():
     assert not pinned.clone().is_pinned()
     assert not pinned.npu().is_pinned()
     assert torch.equal(pinned.to("npu", non_blocking=True).to("cpu", non_blocking=True), pinned)
+
+
+def test_memory_fraction_limits_later_allocations():
+    torch.npu.empty_cache()
+    total = torch.npu.get_device_properties(1).total_memory
+    torch.npu.set_per_process_memory_fraction((torch.npu.memory_reserved(1) + 2**21) / total, 1)
+    try:
+        kept = torch.empty(2**20, dtype=torch.uint8, device="npu:1")
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.empty(2**22, dtype=torch.uint8, device="npu:1")
+    finally:
+        torch.npu.set_per_process_memory_fraction(1.0, 1)
+    assert f"{torch.npu.memory_allocated(kept.device):,}" in torch.npu.memory_summary(1)
+    with pytest.raises(ValueError, match="fraction"):
+        torch.npu.set_per_process_memory_fraction(1.5)

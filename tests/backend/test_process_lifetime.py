@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
@@ -79,3 +82,31 @@ def test_forked_loader_workers_feed_the_device():
     batches = [batch for (batch,) in loader]
     assert all(batch.is_pinned() for batch in batches)
     assert torch.equal(torch.cat([batch.npu() for batch in batches]).cpu(), rows)
+
+
+@pytest.mark.parametrize("wait", ["torch.npu.synchronize()", "x.cpu()", "x.sum().item()", "torch.npu.empty_cache()"])
+def test_ctrl_c_ends_a_wait_and_harms_nothing(run_script, wait):
+    source = f"""
+        import os, signal, threading, pytest, torch
+        x = torch.ones(1024, 1024, device="npu")
+        for _ in range(150):
+            x = x @ x / 1024
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+            {wait}
+        assert not torch.npu.current_stream().query()
+        assert x.eq(1).all()
+    """
+    assert run_script(source).stderr == ""
+
+
+def test_exit_by_ctrl_c_drops_queued_work():
+    source = "import torch\nx = torch.ones(8192, 8192, device='npu')\n"
+    source += "for _ in range(1000): torch.mm(x[:1024], x)\nraise KeyboardInterrupt"
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=120, check=False)
+    assert done.stderr.endswith("KeyboardInterrupt\n")
+
+
+def test_each_local_rank_has_a_device_by_default(run_script):
+    source = "import torch; print(torch.npu.device_count())"
+    assert run_script(source, LOCAL_WORLD_SIZE="3").stdout.strip() == "3"

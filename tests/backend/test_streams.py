@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -80,10 +82,48 @@ def test_streams_and_events_take_each_other_as_arguments():
     assert event.query()
 
 
-def test_elapsed_time_says_that_it_is_unavailable():
-    start, end = torch.npu.Event(enable_timing=True), torch.npu.Event(enable_timing=True)
-    start.record()
-    end.record()
+def test_elapsed_time_spans_the_work_between_two_events():
+    first, second, third = (torch.npu.Event(enable_timing=True) for _ in range(3))
+    for event in (first, second, third):
+        queue_long_work()
+        event.record()
     torch.npu.synchronize()
-    with pytest.raises(NotImplementedError, match="no time stamps"):
-        start.elapsed_time(end)
+    assert first.elapsed_time(second) > 0
+    assert first.elapsed_time(second) + second.elapsed_time(third) == pytest.approx(first.elapsed_time(third))
+    with pytest.raises(ValueError, match="enable_timing"):
+        first.elapsed_time(torch.npu.current_stream().record_event())
+
+
+def test_transfers_of_pinned_memory_are_queued_and_outlive_their_tensors():
+    gate = torch.ones(2048, 2048, device="npu")
+    gate @ gate
+    rows = [torch.full((300, 50), float(value)).pin_memory().to("npu", non_blocking=True) for value in range(8)]
+    litter = [torch.zeros(300, 50).pin_memory() for _ in range(8)]
+    back = torch.stack(rows).transpose(1, 2).to("cpu", torch.float64, non_blocking=True)
+    halves = litter[0].t().copy_(rows[3][:, 0].bfloat16(), non_blocking=True)
+    assert back.is_pinned()
+    assert not torch.npu.current_stream().query()
+    torch.npu.synchronize()
+    assert torch.equal(back, torch.arange(8.0).double().view(8, 1, 1).expand(8, 50, 300))
+    assert halves.eq(3).all()
+
+
+def test_eight_threads_on_their_own_streams_get_their_own_results():
+    def train(seed, device):
+        generator = torch.Generator().manual_seed(seed)
+        weight = torch.randn(24, 24, generator=generator).to(device).requires_grad_()
+        for step in range(60):
+            x = torch.randn(3 + (seed + step) % 17, 24, generator=generator).to(device)
+            (x @ weight).tanh().sort().values.cumsum(1).square().mean().backward()
+            with torch.no_grad():
+                weight.sub_(weight.grad, alpha=0.01 / (step + 1))
+            weight.grad = None
+        return weight.detach().cpu()
+
+    def train_on_a_stream(seed):
+        with torch.npu.stream(torch.npu.Stream()):
+            return train(seed, "npu")
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(train_on_a_stream, range(8)))
+    torch.testing.assert_close(results, [train(seed, "cpu") for seed in range(8)], rtol=1e-4, atol=1e-4)

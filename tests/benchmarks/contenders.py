@@ -49,6 +49,12 @@ def serve(runtime, name, scratch, pipe):
     logging.getLogger("torch_npu.compiler").addHandler(records)
     logging.getLogger("torch_npu.compiler").setLevel(logging.DEBUG)
     torch.set_num_threads(THREADS)
+    if name in workloads.LOOPS:
+        run = workloads.build_loop(name, "npu" if runtime.startswith("NPU") else "cpu")
+        pipe.send({"first_call": seconds_of(run)})
+        while pipe.recv():
+            pipe.send(min(seconds_of(run) for _ in range(2)))
+        return
     model, x = workloads.build(name)
     with torch.no_grad():
         expected = model(x)

@@ -58,6 +58,13 @@ def others(rounds):
     compare_models("Other architectures and sizes, in ms", workloads.OTHERS, runtimes, rounds)
 
 
+def loops(rounds):
+    print_header("Eager training and generation, in ms", "Work", "CPU eager", "NPU eager", "NPU / CPU")
+    for name in workloads.LOOPS:
+        cpu, npu = (result["seconds"] for result in measure(name, ["CPU eager", "NPU eager"], rounds).values())
+        print_row(name, f"{cpu * 1e3:.0f}", f"{npu * 1e3:.0f}", f"{npu / cpu:.2f}")
+
+
 def depth(_rounds):
     print_header("Compile time against depth", "Model", "FX nodes", "C++ compiler, ms")
     for name in workloads.DEPTHS:
@@ -100,7 +107,7 @@ def engines(_rounds):
             print_row(f"`{row['name'].split('/iterations')[0]}`", str(threads), *rates, *fractions)
 
 
-SECTIONS = {section.__name__: section for section in (headline, others, depth, engines, launches)}
+SECTIONS = {section.__name__: section for section in (headline, others, loops, depth, engines, launches)}
 
 
 def main():

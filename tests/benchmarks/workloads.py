@@ -62,11 +62,58 @@ OTHERS = {
 DEPTHS = {"MiniLM, 6 layers": (lambda: bert(6), (1, 16)), "MiniLM, 60 layers": (lambda: bert(60), (1, 16))}
 
 
+def training_step(model, x):
+    """Forward, loss, backward and an optimiser's update, as a script would write them."""
+    model.train()
+    is_image = x.is_floating_point()
+    labels = torch.arange(len(x), device=x.device) % 2
+    weights = model.parameters()
+    optimizer = torch.optim.SGD(weights, 1e-4, momentum=0.9) if is_image else torch.optim.AdamW(weights, 1e-5)
+
+    def step():
+        optimizer.zero_grad()
+        loss = model(x, labels=labels).loss
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def generation(model, x):
+    mask = torch.ones_like(x)
+    model.eval()
+    return lambda: model.generate(x, attention_mask=mask, min_new_tokens=32, max_new_tokens=32, pad_token_id=0).cpu()
+
+
+def minilm_classifier():
+    return hf.BertForSequenceClassification(bert(6).config)
+
+
+# Each also has what to do with them, in eager mode.
+LOOPS = {
+    "MiniLM-L6 training step, 8 x 128 tokens, AdamW": (minilm_classifier, (8, 128), training_step),
+    "ResNet-50 training step, batch 8, SGD": (resnet, (8, 3, 224, 224), training_step),
+    "ResNet-50 training step, batch 2, SGD": (resnet, (2, 3, 224, 224), training_step),
+    "DistilGPT-2 generate, 16 + 32 tokens": (lambda: hf.GPT2LMHeadModel(hf.GPT2Config(n_layer=6)), (1, 16), generation),
+}
+
+
+def random_input(shape):
+    return torch.randn(shape) if len(shape) == 4 else torch.randint(1, 30000, shape)
+
+
+def build_loop(name, device):
+    make_model, shape, make_step = LOOPS[name]
+    torch.manual_seed(0)
+    return make_step(make_model().to(device), random_input(shape).to(device))
+
+
 def build(name):
     make_model, shape = (HEADLINE | OTHERS | DEPTHS)[name]
     torch.manual_seed(0)
     model = FirstOutput(make_model())
-    x = torch.randn(shape) if len(shape) == 4 else torch.randint(1, 30000, shape)
+    x = random_input(shape)
     # Untrained statistics would drive the activations to zero or infinity.
     if norms := [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]:
         for norm in norms:

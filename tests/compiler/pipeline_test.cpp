@@ -15,7 +15,7 @@ TEST(Builder, RefusesShapesThatDoNotFit) {
   EXPECT_THROW(reshape(x, {7}), InvalidArgument);
   EXPECT_THROW(slice(x, 1, 2, 2), InvalidArgument);
   EXPECT_THROW(broadcast(x, {int64_t{1} << 62, 2, 3}), InvalidArgument);
-  EXPECT_THROW(matmul(convert(x, DType::kF64), transpose(x, 0, 1)), Unsupported);
+  EXPECT_THROW(pack(convert(x, DType::kF64)), Unsupported);
 }
 
 TEST(Builder, SumsOverNothingAreZero) {

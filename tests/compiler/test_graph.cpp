@@ -1,6 +1,8 @@
 #include "tests/compiler/test_graph.h"
 
 #include <random>
+#include <set>
+#include <utility>
 
 #include "compiler/ir/schedule.h"
 #include "csrc/runtime/driver.h"
@@ -46,12 +48,13 @@ Outputs TestGraph::run(const Names& disabled) const {
   Outputs outputs;
   for (const Output& output : graph.outputs) {
     upload(outputs.emplace_back(span_elements(graph[output.node].shape, output.strides), -12345.0F));
+    if (output.overwrites >= 0) driver.free(std::exchange(arguments.back(), arguments[output.overwrites]));
   }
   driver.launch(*driver.load(compiled(disabled).executable), arguments, {});
   for (size_t index = 0; index < outputs.size(); ++index) {
     driver.download(std::as_writable_bytes(std::span(outputs[index])), arguments[graph.input_count + index], {});
   }
-  for (const uint64_t address : arguments) driver.free(address);
+  for (const uint64_t address : std::set(arguments.begin(), arguments.end())) driver.free(address);
   return outputs;
 }
 

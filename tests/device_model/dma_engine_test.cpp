@@ -1,5 +1,7 @@
 #include <numeric>
+#include <utility>
 
+#include "device_model/engines/engine.h"
 #include "tests/device_model/workbench.h"
 
 namespace npu::testing {
@@ -74,21 +76,78 @@ TEST(Gather, ReportsTheFirstBadIndexOnAnyNumberOfThreads) {
   }
 }
 
-TEST(Pack, WritesPanelsWithZerosInSpareColumns) {
+// Along the axis `axis` of a tensor of `sizes`, with few enough places that many indices are equal.
+TEST(Scatter, CombinesInRowMajorOrderOnAnyNumberOfThreads) {
+  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const auto kind = static_cast<ScatterKind>(bench.between(0, 4));
+    const DType dtype = kind == ScatterKind::kReplace ? bench.pick({kU8, kBf16, kF32, kF64}) : kF32;
+    const Dims sizes = seed % 10 == 0 ? Dims{7, 9, 700} : bench.random_sizes(bench.between(1, 3), 600);
+    const int64_t axis = bench.between(0, std::ssize(sizes) - 1);
+    Dims out_sizes = sizes;
+    const int64_t places = out_sizes[axis] = bench.between(1, 6);
+    const Layout layout = bench.one_in(2) ? Layout{.repeated_axes = {std::ssize(sizes) - 1}} : Layout{};
+    isa::Scatter scatter{bench.input(dtype, out_sizes),
+                         bench.output(dtype, out_sizes),
+                         bench.input(dtype, sizes),
+                         {},
+                         {bench.input(kI64, sizes, layout)},
+                         kind,
+                         true};
+    scatter.target = scatter.out;
+    scatter.target.sizes = joined(sizes, {places});
+    scatter.target.strides.push_back(std::exchange(scatter.target.strides[axis], 0));
+    Elements indices(element_count(sizes));
+    for (uint64_t& index : indices) index = bench.between(-places, places - 1);
+    bench.write(scatter.indices[0], indices);
+    indices = bench.read(scatter.indices[0]);
+
+    Elements expected = bench.read(scatter.base);
+    const Elements source = bench.read(scatter.source);
+    Dims steps = contiguous_strides(out_sizes);
+    const int64_t step = std::exchange(steps[axis], 0);
+    for (int64_t point = 0; point < std::ssize(source); ++point) {
+      uint64_t& held = expected[offset_of(point, sizes, steps) + (indices[point] + places) % places * step];
+      const float a = float_of(held);
+      const float b = float_of(source[point]);
+      const std::array combined{source[point], bits_of(a + b), bits_of(a * b), bits_of(std::max(a, b)),
+                                bits_of(std::min(a, b))};
+      held = combined[static_cast<size_t>(kind)];
+    }
+    bench.expect(scatter.out, expected);
+    bench.check(scatter);
+  }
+}
+
+TEST(Scatter, ABadIndexLeavesTheOutputAsItWas) {
+  std::array<float, 4> base{1, 2, 3, 4};
+  std::array<float, 4> out{};
+  std::array<int64_t, 4> indices{0, 1, 2, 4};
+  const auto dense = [](int64_t buffer, DType dtype = kF32) { return Operand{buffer, dtype, 0, {4}, {1}}; };
+  const isa::Scatter scatter{dense(0), dense(1), dense(0), {1, kF32, 0, {4, 4}, {0, 1}}, {dense(2, kI64)}};
+  const auto bytes = [](auto& array) { return reinterpret_cast<std::byte*>(array.data()); };
+  ThreadPool pool(1);
+  EXPECT_EQ(fault_of([&] { prepare(scatter)({std::array{bytes(base), bytes(out), bytes(indices)}, pool}); }),
+            FaultKind::kIndexOutOfRange);
+  EXPECT_EQ(out, (std::array<float, 4>{}));
+}
+
+TEST(Pack, WritesPanelsWithZerosInSpareRowsAndColumns) {
   for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
     Workbench bench(seed);
     const Dims batch = bench.random_sizes(bench.between(0, 2), 4);
     const int64_t depth = bench.between(1, seed % 4 == 0 ? 200 : 20);
     const int64_t columns = bench.between(1, seed % 2 == 0 ? 200 : 33);
     const int64_t panels = ceil_div(columns, 16);
+    const int64_t rows = depth + bench.between(0, 2);
     const isa::Pack pack{bench.input(bench.pick({kF16, kBf16, kF32, kF32}), joined(batch, {depth, columns})),
-                         bench.output(kF32, joined(batch, {panels, depth, 16}), kContiguous)};
+                         bench.output(kF32, joined(batch, {panels, rows, 16}), kContiguous)};
     const std::vector<float> source = bench.read_floats(pack.source);
     Elements expected(element_count(pack.out.sizes));
     for (int64_t index = 0; index < std::ssize(source); ++index) {
       const int64_t column = index % columns;
       const int64_t panel = index / columns / depth * panels + column / 16;
-      expected[(panel * depth + index / columns % depth) * 16 + column % 16] = bits_of(source[index]);
+      expected[(panel * rows + index / columns % depth) * 16 + column % 16] = bits_of(source[index]);
     }
     bench.expect(pack.out, expected);
     bench.check(pack);

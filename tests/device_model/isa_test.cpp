@@ -57,6 +57,16 @@ std::vector<isa::Instruction> examples() {
   packed.b.reset();
   packed.packed_b = dense(1, {2, 1, 4, 16});
   return {copy(),
+          isa::Scatter{dense(0, {3, 4}),
+                       dense(1, {3, 4}),
+                       dense(2, {3}),
+                       dense(1, {3, 4}),
+                       {dense(3, {3}, kI64)},
+                       ScatterKind::kSum,
+                       true},
+          isa::Sort{dense(0, {2, 5}), dense(1, {2, 3}, kI64), true, false},
+          isa::Random{dense(0, {1}, kI64), dense(1, {1}, kI64), dense(2, {3, 5})},
+          isa::WideMatmul{dense(0, {2, 3, 4}, kF64), dense(1, {2, 4, 5}, kF64), dense(2, {2, 3, 5}, kF64)},
           isa::Gather{dense(0, {3}), dense(1, {3, 4}), {dense(2, {3}, kI64)}, true},
           isa::Pack{dense(0, {3, 17}, kBf16), dense(1, {2, 3, 16})},
           vector(),

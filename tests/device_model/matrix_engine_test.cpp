@@ -271,5 +271,33 @@ TEST(Winograd, BlockingNeverChangesAResult) {
   }
 }
 
+TEST(WideMatmul, SumsInOrderAndWrapsIntegers) {
+  for (int seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const DType dtype = seed % 2 == 0 ? kF64 : kI64;
+    const int64_t batches = bench.between(1, 3);
+    const int64_t rows = bench.between(1, seed % 8 < 2 ? 300 : 9);
+    const int64_t depth = bench.between(1, 20);
+    const int64_t columns = bench.between(1, 40);
+    const isa::WideMatmul matmul{bench.input(dtype, {batches, rows, depth}),
+                                 bench.input(dtype, {batches, depth, columns}),
+                                 bench.output(dtype, {batches, rows, columns})};
+    const Elements a = bench.read(matmul.a);
+    const Elements b = bench.read(matmul.b);
+    Elements sums(batches * rows * columns);
+    const auto real = [](uint64_t bits) { return std::bit_cast<double>(bits); };
+    for (int64_t at = 0; at < std::ssize(sums); ++at) {
+      for (int64_t k = 0; k < depth; ++k) {
+        const uint64_t x = a[at / columns * depth + k];
+        const uint64_t y = b[(at / columns / rows * depth + k) * columns + at % columns];
+        sums[at] =
+            dtype == kI64 ? sums[at] + x * y : std::bit_cast<uint64_t>(std::fma(real(x), real(y), real(sums[at])));
+      }
+    }
+    bench.expect(matmul.out, sums);
+    bench.check(matmul);
+  }
+}
+
 }  // namespace
 }  // namespace npu::testing

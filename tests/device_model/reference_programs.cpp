@@ -71,10 +71,10 @@ T floor_quotient(T a, T b) {
 
 template <class T>
 T on_floats(VectorOp op, DType dtype, T a, T b) {
-  if (op >= kExp && op <= kGeluTanh) {
+  if ((op >= kExp && op <= kGeluTanh) || op >= kHypot) {
     // These have only a bound on their error, which has its own tests. Here their place in a block must not matter.
-    const Tile in_place = tile_of(&a, 0);
-    find_routine(op, dtype)(&in_place, in_place, 1, 1);
+    const std::array arguments{tile_of(&a, 0), tile_of(&b, 0)};
+    find_routine(op, dtype)(arguments.data(), arguments[0], 1, 1);
     return a;
   }
   // clang-format off
@@ -95,6 +95,9 @@ T on_floats(VectorOp op, DType dtype, T a, T b) {
     case kLt: return a < b;
     case kLe: return a <= b;
     case kNeg: return -a;
+    case kCopysign: return std::signbit(b) ? -std::fabs(a) : std::fabs(a);
+    case kNextafter: return std::nextafter(a, b);
+    case kLogb: return std::logb(a);
     default: return by_libm(op, a);
   }
   // clang-format on

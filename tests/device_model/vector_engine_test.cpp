@@ -90,7 +90,7 @@ TEST(VectorEngine, EveryOpHandlesSpecialValuesOfEveryTypeItAccepts) {
   for (size_t code = static_cast<size_t>(kSelect); code < kVectorOps.size(); ++code) {
     const auto op = static_cast<VectorOp>(code);
     for (const DType dtype : {kBool, kI64, kF32, kF64}) {
-      if (!accepts(op, dtype)) continue;
+      if (!accepts(op, dtype) || op == kCheck) continue;
       Workbench bench(code);
       bench.use_special_values();
       const Dims sizes{301, 21};
@@ -110,6 +110,19 @@ TEST(VectorEngine, EveryOpHandlesSpecialValuesOfEveryTypeItAccepts) {
       check_vector(bench, program, 1);
     }
   }
+}
+
+TEST(VectorEngine, ACheckFaultsOnOneFalseElement) {
+  Workbench bench(0);
+  const Operand flags = bench.input(kBool, {5000}, kContiguous);
+  const isa::Vector check{
+      {bench.output(kBool, {5000})}, {flags}, {{kLoad, kBool}, {kCheck, kBool, {0}}, {kStore, kBool, {1}}}};
+  Elements given(5000, 1);
+  bench.write(flags, given);
+  EXPECT_EQ(bench.result(check, check.outputs[0]), given);
+  given[4321] = 0;
+  bench.write(flags, given);
+  EXPECT_EQ(fault_of([&] { bench.result(check, check.outputs[0], 2); }), FaultKind::kEngineFault);
 }
 
 TEST(VectorEngine, SignedZerosSurviveOnEveryTarget) {

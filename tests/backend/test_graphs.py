@@ -1,0 +1,103 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torch_npu
+
+
+def test_capture_runs_nothing_and_replay_reads_the_current_inputs():
+    x, graph = torch.ones(5, device="npu"), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        assert torch.npu.is_current_stream_capturing()
+        x += torch.tensor([1.0], device="npu")
+        y = (x * 2).clone().cumsum(0)
+    assert not torch.npu.is_current_stream_capturing()
+    assert x.tolist() == [1] * 5
+    for value in (2, 7):
+        x.fill_(value)
+        bystanders = [torch.zeros(5, device="npu") for _ in range(8)]
+        graph.replay()
+        assert y.tolist() == [2 * (value + 1) * count for count in range(1, 6)]
+        assert not torch.stack(bystanders).any()
+
+
+def test_accelerator_graph_draws_new_random_numbers_as_eager_mode_would():
+    expected = [torch.rand(9, device="npu").tolist() for _ in range(2)]
+    torch.manual_seed(0)
+    graph = torch.accelerator.Graph()
+    with torch.Stream("npu"), graph:
+        drawn = torch.rand(9, device="npu")
+    for numbers in expected:
+        graph.replay()
+        assert drawn.tolist() == numbers
+
+
+@pytest.mark.parametrize("settings", [{"capturable": True}, {"capturable": True, "fused": True}], ids=str)
+def test_a_replayed_training_step_follows_the_eager_one(settings):
+    def trainer(model):
+        optimizer = torch.optim.Adam(model.parameters(), 0.01, **settings)
+
+        def step():
+            optimizer.zero_grad()
+            F.mse_loss(model(x), x[:, :2]).backward()
+            optimizer.step()
+
+        step()
+        return step
+
+    x = torch.randn(6, 4, device="npu")
+    eager = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 2)).npu()
+    replayed, graph = copy.deepcopy(eager), torch.npu.NPUGraph()
+    eager_step, captured_step = trainer(eager), trainer(replayed)
+    with torch.npu.graph(graph):
+        captured_step()
+    for _ in range(4):
+        x.normal_()
+        eager_step()
+        graph.replay()
+    torch.testing.assert_close(replayed.state_dict(), eager.state_dict(), rtol=0, atol=0)
+
+
+@torch.no_grad()
+def test_replay_of_a_compiled_model_follows_its_weights():
+    model, x, graph = torch.nn.Linear(20, 20).npu(), torch.randn(3, 20, device="npu"), torch.npu.NPUGraph()
+    compiled = torch.compile(model, backend="npu")
+    compiled(x)
+    with torch.npu.graph(graph):
+        y = compiled(x)
+    model.weight.mul_(3)
+    graph.replay()
+    torch.testing.assert_close(y, model(x))
+
+
+@pytest.mark.parametrize("wait", [torch.Tensor.tolist, torch.Tensor.nonzero, torch.fft.fft])
+def test_a_wait_during_capture_is_refused_and_the_device_goes_on(wait):
+    x, graph = torch.ones(4, device="npu"), torch.npu.NPUGraph()
+    with pytest.raises(RuntimeError, match="being captured"), torch.npu.graph(graph):
+        wait(x + 1)
+    with pytest.raises(RuntimeError, match="no finished capture"):
+        graph.replay()
+    assert (x + 1).tolist() == [2] * 4
+
+
+def test_an_optimizer_that_counts_on_the_host_is_refused():
+    weight = torch.nn.Parameter(torch.ones(3, device="npu"))
+    weight.grad = torch.ones_like(weight)
+    with pytest.raises(RuntimeError, match="capturable=True"), torch.npu.graph(torch.npu.NPUGraph()):
+        torch.optim.Adam([weight]).step()
+
+
+def test_a_dropped_graph_gives_its_memory_back():
+    x = torch.ones(2**20, device="npu")
+    torch.npu.empty_cache()
+    reserved, graph = torch.npu.memory_reserved(), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        x.copy_(x + 1)
+    torch.npu.empty_cache()
+    assert torch.npu.memory_reserved() == reserved + x.nbytes
+    graph.replay()
+    del graph
+    torch.npu.empty_cache()
+    assert (torch.npu.memory_reserved(), x[-1].item(), torch_npu.stats()["fallbacks"]) == (reserved, 2, {})
