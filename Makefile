@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+# Each test process may need 8 GB.
+TEST_JOBS ?= 2
 
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
@@ -27,7 +29,7 @@ demo: extension
 
 test: build
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile
 
 bench: build
 	$(BIN)/python tests/benchmarks/run.py

@@ -54,7 +54,7 @@ def test_any_dtype_copies_to_itself(route, dtype):
     assert torch_npu.stats()["fallbacks"] == {}
 
 
-@pytest.mark.parametrize("dtype", [torch.complex64, torch.float8_e5m2])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float8_e8m0fnu])
 def test_other_conversions_are_counted_fallbacks(dtype):
     check_copy(("npu", "npu"), torch.randn(8, 12), torch.zeros(8, 12, dtype=dtype), LAYOUTS[3], LAYOUTS[2])
     assert torch_npu.stats()["fallbacks"] == {"aten::copy_": 1}

@@ -67,7 +67,7 @@ def test_pinned_memory_is_recognised_through_views():
     assert torch.empty(3, pin_memory=True).is_pinned()
     assert not pinned.clone().is_pinned()
     assert not pinned.npu().is_pinned()
-    assert torch.equal(pinned.to("npu", non_blocking=True).to("cpu", non_blocking=True), pinned)
+    assert torch.equal(pinned.to("npu", non_blocking=True).cpu(), pinned)
 
 
 def test_memory_fraction_limits_later_allocations():

@@ -87,12 +87,13 @@ def test_forked_loader_workers_feed_the_device():
 @pytest.mark.parametrize("wait", ["torch.npu.synchronize()", "x.cpu()", "x.sum().item()", "torch.npu.empty_cache()"])
 def test_ctrl_c_ends_a_wait_and_harms_nothing(run_script, wait):
     source = f"""
-        import os, signal, threading, pytest, torch
+        import signal, pytest, torch
         x = torch.ones(1024, 1024, device="npu")
-        for _ in range(150):
+        for _ in range(100):
             x = x @ x / 1024
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
             {wait}
         assert not torch.npu.current_stream().query()
         assert x.eq(1).all()

@@ -42,6 +42,10 @@ def differentiable(info, sample, device):
     return function, [leaves[place] for place in places]
 
 
+def size_of(sample):
+    return sum(leaf.numel() for leaf in tree_leaves((sample.input, sample.args)) if torch.is_tensor(leaf))
+
+
 def passes_on_cpu(check, info, sample):
     try:
         return check(*differentiable(info, sample, "cpu"), fast_mode=True)
@@ -53,7 +57,9 @@ def passes_on_cpu(check, info, sample):
 @pytest.mark.parametrize("info", ENTRIES, ids=lambda info: info.full_name)
 def test_gradients_agree_with_finite_differences(info):
     samples = samples_of(info, Sweep(torch.float64, backward=True, samples=6))
-    checks = torch.autograd.gradcheck, torch.autograd.gradgradcheck
+    # A check that fails is repeated for each element, which only small samples can afford.
+    samples = [sample for sample in samples if size_of(sample) <= 1000] or [min(samples, key=size_of)]
+    checks = [torch.autograd.gradcheck] + [torch.autograd.gradgradcheck] * info.supports_gradgrad
     cases = [(check, sample) for check in checks for sample in samples if passes_on_cpu(check, info, sample)]
     assert cases
     for check, sample in cases:

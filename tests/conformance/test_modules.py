@@ -42,6 +42,7 @@ def test_module_matches_the_cpu(info, training):
     assert samples
     for sample in samples[:: max(1, len(samples) // SAMPLES)]:
         module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).train(training)
+        module.float()  # Some samples come with float64 buffers.
         with torch.set_grad_enabled(training):
             if info.is_lazy:
                 module(*sample.forward_input.args, **sample.forward_input.kwargs)

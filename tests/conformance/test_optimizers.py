@@ -53,7 +53,7 @@ def test_optimizer_matches_the_cpu(info, form, dtype):
             actual = train(info, settings, "npu", dtype)
         torch.testing.assert_close(
             actual, expected, rtol=tolerance, atol=tolerance, msg=lambda text: f"{settings}: {text}"
-        )  # noqa: B023
+        )
 
 
 @pytest.mark.parametrize("fused", [False, True])

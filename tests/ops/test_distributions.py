@@ -27,15 +27,15 @@ CONTINUOUS = {
     "rrelu": (lambda x: F.rrelu(x.fill_(-1), 0.1, 0.3, training=True), stats.uniform(-0.3, 0.2)),
 }
 WEIGHTS = torch.tensor([0.0, 1, 5, 0, 2, 0])
-CATEGORIES = stats.rv_discrete(values=(range(6), WEIGHTS / 8))
+CATEGORIES = stats.rv_discrete(values=(range(6), WEIGHTS.numpy() / 8))
 DISCRETE = {
     "bernoulli": (lambda x: x.bernoulli_(0.3), stats.bernoulli(0.3)),
     "bernoulli of a tensor": (lambda x: x.fill_(0.8).bernoulli(), stats.bernoulli(0.8)),
     "dropout": (lambda x: F.dropout(x.fill_(0.75), 0.25), stats.bernoulli(0.75)),
     "geometric": (lambda x: x.geometric_(0.2), stats.geom(0.2)),
     "randint": (lambda x: torch.randint(-3, 9, x.shape, device="npu"), stats.randint(-3, 9)),
-    "poisson": (lambda x: x.fill_(3.5).poisson(), stats.poisson(3.5)),
-    "poisson above 10": (lambda x: x.fill_(40).poisson(), stats.poisson(40)),
+    "poisson": (lambda x: torch.poisson(x.fill_(3.5)), stats.poisson(3.5)),
+    "poisson above 10": (lambda x: torch.poisson(x.fill_(40)), stats.poisson(40)),
     "multinomial": (lambda x: WEIGHTS.npu().multinomial(COUNT, replacement=True), CATEGORIES),
     "multinomial of rows": (lambda x: WEIGHTS.npu().expand(COUNT, 6).multinomial(1), CATEGORIES),
     "multinomial without replacement": (lambda x: WEIGHTS.npu().expand(COUNT, 6).multinomial(3)[:, 0], CATEGORIES),

@@ -54,10 +54,14 @@ def test_pointwise_convolution_has_the_same_bits_once_its_weight_is_packed(side)
 @pytest.mark.parametrize("shape", [(4, 6, 30, 31), (2, 3, 200, 200)])
 def test_batch_norm_training_updates_its_running_statistics(eager_parity, shape, layout):
     def train(x, weight, bias, mean, variance):
-        return with_gradients(lambda x, w, b: F.batch_norm(x, mean, variance, w, b, True, 0.3))(x, weight, bias)
+        mean, variance = mean.clone(), variance.clone()
+        # The CPU's float32 sums over a channel drift, so it computes in float64.
+        x, weight, bias, mean, variance = (t if t.is_cpu else t.float() for t in (x, weight, bias, mean, variance))
+        results = with_gradients(lambda x, w, b: F.batch_norm(x, mean, variance, w, b, True, 0.3))(x, weight, bias)
+        return [result.double() for result in (*results, mean, variance)]
 
     image = (torch.randn(shape) + 5).contiguous(memory_format=layout)
-    eager_parity(train, image, *torch.rand(4, shape[1]).unbind(), tolerance=1e-3)
+    eager_parity(train, image.double(), *torch.rand(4, shape[1]).double().unbind(), tolerance=1e-3)
 
 
 @pytest.mark.parametrize("dim", [0, 1])

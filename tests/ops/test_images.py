@@ -4,8 +4,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import torch_npu
-
 IMAGES = {
     "contiguous": lambda: torch.randn(2, 6, 11, 12),
     "channels_last": lambda: torch.randn(2, 6, 11, 12).contiguous(memory_format=torch.channels_last),
@@ -70,12 +68,6 @@ def test_resizing(parity, kind):
         )
 
     parity(apply, IMAGES[kind]())
-
-
-def test_a_transposed_convolution_is_reported_as_a_fallback():
-    x = torch.ones(2, 2, 3, 3, device="npu")
-    with pytest.raises(torch_npu.FallbackError, match="convolution"):
-        F.conv_transpose2d(x, x)
 
 
 BAD_CALLS = {

@@ -47,10 +47,8 @@ def test_in_place_and_out_products(eager_parity):
     eager_parity(apply, torch.randn(3, 5), torch.zeros(5, 3).t(), torch.randn(3, 4), torch.randn(4, 5))
 
 
-def test_a_float64_product_is_reported_rather_than_computed_in_float32():
-    x = torch.ones(3, 3, dtype=torch.float64, device="npu")
-    with pytest.raises(torch_npu.FallbackError, match="mm"):
-        x @ x
+def test_wide_products_keep_every_digit(parity):
+    parity(lambda a, b: (a @ b.mT, a.double() @ b.double().mT / 7), *torch.randint(2**24, (2, 3, 21, 9)))
 
 
 def hiding_mask():

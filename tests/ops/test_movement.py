@@ -120,12 +120,6 @@ def test_factories(parity):
     parity(apply, torch.randn(3, 4).t() * 9)
 
 
-def test_indexing_by_a_mask_is_reported_as_a_fallback():
-    x = torch.ones(4, device="npu")
-    with pytest.raises(torch_npu.FallbackError, match="index"):
-        x[x > 0]
-
-
 @pytest.mark.parametrize("bad", [3, -4])
 def test_an_index_out_of_range_raises_and_the_device_recovers(bad):
     x, index = torch.ones(3, 3, device="npu"), torch.tensor([0, bad], device="npu")

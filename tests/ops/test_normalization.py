@@ -4,8 +4,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import torch_npu
-
 IMAGES = {
     "contiguous": lambda: torch.randn(2, 6, 5, 7),
     "channels_last": lambda: torch.randn(2, 6, 5, 7).contiguous(memory_format=torch.channels_last),
@@ -48,11 +46,6 @@ def test_softmax_of_huge_hidden_and_nan_rows(parity):
     x = torch.randn(4, 33) * 1e3
     x[0, 3:], x[1], x[2, 7] = -math.inf, -math.inf, math.nan
     parity(lambda x: (x.softmax(1), x.log_softmax(1), torch.ops.aten._safe_softmax(x, 1)), x)
-
-
-def test_training_batch_norm_is_reported_as_a_fallback():
-    with pytest.raises(torch_npu.FallbackError, match="batch_norm"):
-        F.batch_norm(torch.ones(3, 4, device="npu"), None, None, training=True)
 
 
 BAD_CALLS = {

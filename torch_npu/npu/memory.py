@@ -16,9 +16,9 @@ __all__ = [
     "memory_reserved",
     "memory_stats",
     "memory_summary",
-    "set_per_process_memory_fraction",
     "reset_accumulated_memory_stats",
     "reset_peak_memory_stats",
+    "set_per_process_memory_fraction",
 ]
 
 

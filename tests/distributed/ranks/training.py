@@ -12,6 +12,8 @@ from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
+import torch_npu
+
 
 def replicated(with_unused=False, **options):
     """Rank 1 starts from other weights, which DDP must replace."""
@@ -48,6 +50,23 @@ def check_ddp_with_a_communication_hook():
     model.register_comm_hook(None, fp16_compress_hook)
     train(model)
     assert_matches_one_process(model, tolerance=1e-3)
+
+
+def check_synchronized_batch_norm():
+    def step(norm, batch):
+        batch = batch.npu().requires_grad_()
+        output = norm(batch)
+        output.tanh().sum().backward()
+        return output, batch.grad
+
+    batch, rows = torch.randn(8, 3, 5, generator=torch.Generator().manual_seed(2)), [slice(0, 3), slice(3, 8)][RANK]
+    alone, together = torch.nn.BatchNorm1d(3).npu(), torch.nn.SyncBatchNorm(3).npu()
+    with torch_npu.fallback_policy("error"):
+        torch.testing.assert_close(step(together, batch[rows]), [result[rows] for result in step(alone, batch)])
+    for parameter, expected in zip(together.parameters(), alone.parameters(), strict=True):
+        dist.all_reduce(parameter.grad)
+        torch.testing.assert_close(parameter.grad, expected.grad)
+    torch.testing.assert_close(together.state_dict(), alone.state_dict())
 
 
 def check_fsdp2():
