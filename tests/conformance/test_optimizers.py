@@ -51,9 +51,7 @@ def test_optimizer_matches_the_cpu(info, form, dtype):
         expected = train(info, settings, "cpu", dtype)
         with torch_npu.fallback_policy("error"):
             actual = train(info, settings, "npu", dtype)
-        torch.testing.assert_close(
-            actual, expected, rtol=tolerance, atol=tolerance, msg=lambda text: f"{settings}: {text}"
-        )
+        torch.testing.assert_close({given.desc: actual}, {given.desc: expected}, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize("fused", [False, True])
