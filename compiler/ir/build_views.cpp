@@ -202,9 +202,8 @@ Value scatter(Value base, Value source, std::vector<Value> indices, op::Scatter 
   if (element_count(shape) == 0) return base;
   NPU_REQUIRE(OutOfRange, base.count() > 0, "every index is out of range for a dimension of size 0");
   for (Value& index : indices) index = broadcast(index, shape);
-  const DType dtype = places.kind == ScatterKind::kReplace ? base.dtype() : compute_type(base.dtype());
-  indices.insert(indices.begin(), {convert(base, dtype), broadcast(convert(source, dtype), shape)});
-  return convert(emit(base.graph(), std::move(places), dtype, base.shape(), indices), base.dtype());
+  indices.insert(indices.begin(), {base, broadcast(convert(source, base.dtype()), shape)});
+  return emit(base.graph(), std::move(places), base.dtype(), base.shape(), indices);
 }
 
 }  // namespace npu::compiler

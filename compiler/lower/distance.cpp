@@ -74,7 +74,7 @@ Value through_norm(Value grad, Value differences, Value norms, double order) {
   grad = with_trailing_axes(widen(grad), 1);
   norms = with_trailing_axes(widen(norms), 1);
   if (order == 0) return zeros(grad.graph(), grad.dtype(), differences.shape());
-  if (order == 1) return sign(differences) * grad;
+  if (order == 1) return select(is_nan(differences), differences, sign(differences)) * grad;
   if (order == INFINITY) return zero_unless(equal(magnitude(differences), norms), sign(differences) * grad);
   const Value slope =
       order == 2 ? differences / norms : sign(differences) * power(magnitude(differences) / norms, order - 1);

@@ -88,7 +88,10 @@ Results embedding_bag(const Call& call) {
     winners = take_along(pad(index, {0}, {1}, 0), 0, first);
     result = zero_unless(unsqueeze(less(0, sizes), 1), result);
   }
-  result = call.checked(result, equal(pick(offsets, 0, 0), 0), "offsets[0] is 0");
+  result = call.checked(
+      result,
+      both(equal(pick(offsets, 0, 0), 0), at_most(slice(pad(offsets, {1}, {0}, 0), 0, 0, offsets.count()), offsets)),
+      "the offsets start at 0 and never fall");
   const DType index_type = promote_types(call.tensor(1).dtype(), call.tensor(2).dtype());
   return {convert(result, weight.dtype()), convert(bag_or_end, index_type),
           convert(pad(sizes, {0}, {offsets.count() - bags}, 0), index_type), convert(winners, index_type)};

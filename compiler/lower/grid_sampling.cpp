@@ -35,6 +35,10 @@ class Sampler {
       taps[axis] =
           taps_of(unsqueeze(pick(grid, rank + 1, rank - 1 - axis), 1), static_cast<double>(image.size(2 + axis)));
     }
+    // In a volume, but not in an image, the CPU gives 0 for a place that is not finite.
+    for (int64_t axis = 0; rank == 3 && axis < rank; ++axis) {
+      for (Tap& tap : taps[axis]) tap.weight = replaced_if(is_nan(tap.weight), 0, tap.weight);
+    }
     for (int64_t axis = 0; axis < rank; ++axis) image = unsqueeze(image, 2);
     return blend(image, taps, {});
   }

@@ -102,10 +102,14 @@ Value histogram(const Call& call) {
   const bool spans_data = call.number(2) == call.number(3) && x.count() > 0;
   Value low = spans_data ? reduce(kReduceMin, x, {0}) : constant_like(x, call.number(2));
   Value high = spans_data ? reduce(kReduceMax, x, {0}) : constant_like(x, call.number(3));
-  const Value margin = convert(equal(low, high), x.dtype());
+  const Value is_point = equal(low, high);
+  const Value margin = convert(is_point, x.dtype());
   low = low - margin;
   high = high + margin;
-  const Value bin = convert((x - low) * static_cast<double>(bins) / (high - low), DType::kI64);
+  Value place = (x - low) * static_cast<double>(bins) / (high - low);
+  // The margin may have rounded away.
+  if (spans_data) place = replaced_if(is_point, static_cast<double>(bins) / 2, place);
+  const Value bin = convert(place, DType::kI64);
   const Value is_inside = convert(both(at_most(low, x), at_most(x, high)), DType::kI64);
   const Value counts = put_along(ScatterKind::kSum, zeros(call.graph, DType::kI64, {bins}), 0,
                                  clamped(bin, 0, static_cast<double>(bins - 1)), is_inside);

@@ -119,6 +119,11 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
   at::assert_no_partial_overlap(destination, source);
 
   if (non_blocking && transfer_without_waiting(destination, source)) return destination;
+  if (source.is_cpu() && backend::pinned_block(source.const_data_ptr())) {
+    // A queued download may still be filling it.
+    const runtime::Stream stream = backend::current_stream(destination.device().index());
+    backend::translate_errors([&] { backend::driver().synchronize(backend::driver().record(stream)); });
+  }
   if (source.is_cpu()) {
     copy_to_device(destination, source);
   } else if (destination.is_cpu()) {

@@ -49,7 +49,7 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input_gates, const
 }
 
 // The inference path of nn.MultiheadAttention. Mask type 1 hides padding by [batch, key]; the others broadcast as they
-// are. What is true, or not zero, is hidden.
+// are. A float mask is added to the scores, and a bool one hides what is true.
 std::tuple<at::Tensor, at::Tensor> multi_head_attention(const at::Tensor& query, const at::Tensor& key,
                                                         const at::Tensor& value, int64_t width, int64_t heads,
                                                         const at::Tensor& qkv_weight, const at::Tensor& qkv_bias,
@@ -68,15 +68,18 @@ std::tuple<at::Tensor, at::Tensor> multi_head_attention(const at::Tensor& query,
   const auto finish = [&](const at::Tensor& mixed) {
     return at::linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias);
   };
-  OptionalTensor is_seen;
-  if (mask && mask->defined()) is_seen = (mask_type == 1 ? mask->unsqueeze(1).unsqueeze(1) : *mask).logical_not();
+  OptionalTensor bias;
+  if (mask && mask->defined()) {
+    bias = mask_type == 1 ? mask->unsqueeze(1).unsqueeze(1) : *mask;
+    bias = bias->is_floating_point() ? bias->to(query.dtype())
+                                     : query.new_zeros(bias->sizes()).masked_fill(bias->to(at::kBool), -INFINITY);
+  }
   if (!needs_weights) {
-    return {finish(at::scaled_dot_product_attention(project(query, 0), project(key, 1), project(value, 2), is_seen)),
-            {}};
+    return {finish(at::scaled_dot_product_attention(project(query, 0), project(key, 1), project(value, 2), bias)), {}};
   }
   const int64_t head_width = width / heads;
   at::Tensor scores = project(query, 0).matmul(project(key, 1).mT()).div(std::sqrt(static_cast<double>(head_width)));
-  const at::Tensor weights = (is_seen ? scores.where(*is_seen, -INFINITY) : scores).softmax(-1);
+  const at::Tensor weights = (bias ? scores.add(*bias) : scores).softmax(-1);
   return {finish(weights.matmul(project(value, 2))), averages_weights ? weights.mean(1) : weights};
 }
 

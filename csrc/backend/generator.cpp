@@ -6,6 +6,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "csrc/backend/driver_instance.h"
 #include "csrc/backend/streams.h"
 
 namespace npu::backend {
@@ -19,7 +20,10 @@ class Generator final : public c10::GeneratorImpl {
   Generator(c10::DeviceIndex device, PhiloxState state)
       : GeneratorImpl(c10::Device(kNpu, device), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), state_(state) {}
 
-  void set_current_seed(uint64_t seed) override { state_ = {.seed = seed}; }
+  void set_current_seed(uint64_t seed) override {
+    check_not_capturing();
+    state_ = {.seed = seed};
+  }
   uint64_t current_seed() const override { return state_.seed; }
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom());
@@ -33,6 +37,7 @@ class Generator final : public c10::GeneratorImpl {
   uint64_t get_offset() const override { return state_.offset; }
 
   void set_state(const c10::TensorImpl& bytes) override {
+    check_not_capturing();
     at::detail::check_rng_state(bytes);
     PhiloxState state;
     TORCH_CHECK(bytes.numel() == sizeof state, "An NPU RNG state has ", sizeof state, " bytes, not ", bytes.numel());
@@ -47,6 +52,16 @@ class Generator final : public c10::GeneratorImpl {
   }
 
  private:
+  // A graph draws its numbers when it is replayed, so it would miss the change.
+  void check_not_capturing() const {
+    const runtime::Driver* running = running_driver();
+    const c10::DeviceIndex index = device().index();
+    TORCH_CHECK(running == nullptr || index >= running->config().device_count ||
+                    running->record(current_stream(index)).capture == 0,
+                "An NPU generator cannot be seeded or restored during a graph capture. For activation checkpointing, "
+                "pass preserve_rng_state=False.");
+  }
+
   Generator* clone_impl() const override { return new Generator(device().index(), state_); }
 
   PhiloxState state_;

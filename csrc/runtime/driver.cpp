@@ -176,6 +176,12 @@ struct Driver::State {
     queues.wait(event, config.while_waiting);
   }
 
+  // Takes the mutex.
+  void end_finished_loans() {
+    const std::lock_guard lock(mutex);
+    loans.collect();
+  }
+
   Event record(Stream stream) const {
     Event event = queues.record(stream);
     event.capture = captures.of(stream);
@@ -195,6 +201,7 @@ struct Driver::State {
     const Event event = loans.lend(bytes, access, nullptr, submit);
     lock.unlock();
     queues.wait(event);
+    end_finished_loans();
     queues.throw_fault(event);
   }
 
@@ -360,6 +367,7 @@ void Driver::wait(Stream stream, Event event) {
 
 void Driver::synchronize(Event event) {
   state_->wait(event);
+  state_->end_finished_loans();
   state_->queues.throw_fault(event);
 }
 
@@ -367,10 +375,7 @@ void Driver::synchronize_device(int device) {
   std::array<Event, kStreamsPerDevice> events;
   for (int index = 0; index < kStreamsPerDevice; ++index) events[index] = record({device, index});
   for (const Event event : events) state_->wait(event);
-  {
-    const std::lock_guard lock(state_->mutex);
-    state_->loans.collect();
-  }
+  state_->end_finished_loans();
   for (const Event event : events) state_->queues.throw_fault(event);
 }
 

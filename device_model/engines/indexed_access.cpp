@@ -165,18 +165,22 @@ Move for_size(DType dtype, const Choose& choose) {
   return size_bytes(dtype) == 4 ? choose(uint32_t{}) : choose(uint64_t{});
 }
 
-// In the order of ScatterKind.
-template <class T>
-constexpr std::array<Move, 5> kCombiners{nullptr, write_run<T, apply<VectorOp::kAdd>>,
-                                         write_run<T, apply<VectorOp::kMul>>, write_run<T, apply<VectorOp::kMax>>,
-                                         write_run<T, apply<VectorOp::kMin>>};
+template <VectorOp Op, class T>
+T combine(T held, T next) {
+  constexpr bool kIsWhole = std::is_integral_v<T> || std::is_same_v<T, Bool>;
+  using Wide = std::conditional_t<kIsWhole, int64_t, std::conditional_t<std::is_class_v<T>, float, T>>;
+  return convert<T>(apply<Op>(convert<Wide>(held), convert<Wide>(next)));
+}
 
 Move find_writer(ScatterKind kind, DType dtype) {
+  using enum VectorOp;
   if (kind == ScatterKind::kReplace)
     return for_size(dtype, []<class T>(T) -> Move { return write_run<T, replace<T>>; });
-  const auto index = static_cast<size_t>(kind);
-  if (dtype == DType::kI64) return kCombiners<int64_t>[index];
-  return dtype == DType::kF32 ? kCombiners<float>[index] : kCombiners<double>[index];
+  return with_type(dtype, [&]<class T>(T) -> Move {
+    if (kind == ScatterKind::kSum) return write_run<T, combine<kAdd, T>>;
+    if (kind == ScatterKind::kProduct) return write_run<T, combine<kMul, T>>;
+    return kind == ScatterKind::kMax ? write_run<T, combine<kMax, T>> : write_run<T, combine<kMin, T>>;
+  });
 }
 
 }  // namespace

@@ -54,3 +54,10 @@ def test_fake_tensors_get_the_output_shape():
     with FakeTensorMode():
         key = operand(2, 2, 7, 8)
         assert F.scaled_dot_product_attention(operand(), key, key, enable_gqa=True).shape == (2, 4, 5, 8)
+
+
+@torch.no_grad()
+def test_encoder_layers_inference_path_adds_a_float_mask():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True).npu()
+    x, bias = torch.randn(2, 5, 8, device="npu"), torch.randn(5, 5, device="npu")
+    torch.testing.assert_close(layer.eval()(x, bias), layer.train()(x, bias))

@@ -101,3 +101,21 @@ def test_a_dropped_graph_gives_its_memory_back():
     del graph
     torch.npu.empty_cache()
     assert (torch.npu.memory_reserved(), x[-1].item(), torch_npu.stats()["fallbacks"]) == (reserved, 2, {})
+
+
+def test_a_shared_pool_outlives_its_first_graph():
+    x, first, second = torch.ones(4, device="npu"), torch.npu.NPUGraph(), torch.npu.NPUGraph()
+    with torch.npu.graph(first):
+        y = x * 2
+    with torch.npu.graph(second, pool=first.pool()):
+        z = y + 1
+    first.replay()
+    del y, first
+    torch.npu.empty_cache()
+    second.replay()
+    assert z.tolist() == [3] * 4
+
+
+def test_restoring_a_generator_during_capture_is_refused():
+    with pytest.raises(RuntimeError, match="during a graph capture"), torch.npu.graph(torch.npu.NPUGraph()):
+        torch.npu.set_rng_state(torch.npu.get_rng_state())

@@ -127,3 +127,9 @@ def test_eight_threads_on_their_own_streams_get_their_own_results():
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(train_on_a_stream, range(8)))
     torch.testing.assert_close(results, [train(seed, "cpu") for seed in range(8)], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_an_upload_follows_the_queued_download_that_fills_its_source(dtype):
+    offloaded = queue_long_work()[0, :4].to("cpu", non_blocking=True)
+    assert offloaded.to("npu", dtype).tolist() == [1] * 4

@@ -36,10 +36,12 @@ def test_a_source_that_overlaps_the_destination_is_read_first():
     assert x.tolist() == [0, 0, 1, 2, 4, 5]
 
 
-def test_cache_update_is_one_instruction_and_no_copy():
-    cache, new, place = torch.zeros(1, 8, 512, 64).npu(), torch.ones(1, 8, 1, 64).npu(), torch.tensor([9]).npu()
+@pytest.mark.parametrize("update", [torch.Tensor.index_copy_, torch.Tensor.scatter_add_])
+def test_update_of_a_large_tensor_is_one_instruction_and_no_copy(update):
+    cache, new = (torch.ones(1, 8, rows, 64, dtype=torch.float16, device="npu") for rows in (512, 1))
+    place = torch.tensor([9]).npu()
     torch_npu.reset_stats()
-    cache.index_copy_(2, place, new)
+    update(cache, 2, place if update is torch.Tensor.index_copy_ else place.expand_as(new), new)
     assert torch_npu.stats()["instructions"] == 1
 
 
@@ -112,3 +114,11 @@ BAD_CALLS = {
 @pytest.mark.parametrize("name", BAD_CALLS)
 def test_bad_call_is_refused(refused, name):
     refused(BAD_CALLS[name], torch.randn(6, 7), torch.tensor([4, 1, 5, 1]))
+
+
+def test_edges_that_samples_miss(eager_parity):
+    def apply(large, volume, grid):
+        return large.histc(4), torch.nn.functional.grid_sample(volume, grid, align_corners=False)
+
+    grid = torch.tensor([[torch.nan, 0, 0], [0, torch.inf, 0], [0.1, 0.2, 0.3]]).view(1, 1, 1, 3, 3)
+    eager_parity(apply, torch.tensor([4e7, 4e7]), torch.randn(1, 2, 3, 3, 3), grid)

@@ -21,7 +21,8 @@ class NPUGraph:
         self._graph = torch.accelerator.Graph(keep_graph)
 
     def capture_begin(self, pool: _Pool | None = None, capture_error_mode: str = "global") -> None:
-        """Starts to record the current stream instead of running it. Both arguments are accepted and have no effect."""
+        """Starts to record the current stream instead of running it. ``capture_error_mode`` has no effect."""
+        self._graph.graph_pool = pool
         self._graph.capture_begin()
 
     def capture_end(self) -> None:
