@@ -25,6 +25,7 @@ def register_device() -> None:
     private_torch.route_byteswap_through_host()
     private_torch.predict_channels_last_convolutions()
     private_torch.refuse_to_capture_host_side_optimizers()
+    private_torch.take_npu_graphs_from_inductor()
     ascend.disable_ascend_branches()
     atexit.register(_prepare_for_exit)
     # After the device's own exit handler, so that what this one registers runs first.

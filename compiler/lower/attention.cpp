@@ -37,6 +37,14 @@ Results fused_attention(const Call& call) {
 
 void add_attention_ops(OpTable& table) {
   define(table, {"_scaled_dot_product_fused_attention_overrideable"}, OpKind::kAttention, fused_attention);
+  // What a graph on CPU tensors has in its place: (query, key, value, dropout_p, is_causal, attn_mask, scale).
+  define(table, {"_scaled_dot_product_flash_attention_for_cpu"}, OpKind::kCompiledOnly,
+         [](const Call& call) -> Results {
+           const std::vector<Attribute>& given = call.arguments;
+           const Results results = fused_attention(
+               {call.graph, {given[0], given[1], given[2], given[5], given[3], given[4], false, given[6]}});
+           return {results[0], results[1]};
+         });
 }
 
 }  // namespace npu::compiler

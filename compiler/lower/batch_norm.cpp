@@ -1,4 +1,6 @@
 // Batch normalisation. Its forward ops all start with (input, weight, bias).
+#include <utility>
+
 #include "compiler/lower/axes.h"
 #include "compiler/lower/families.h"
 #include "compiler/lower/formulas.h"
@@ -161,6 +163,13 @@ void add_batch_norm_ops(OpTable& table) {
   define(table, {"batch_norm_elemt"}, OpKind::kImage, apply_statistics);
   define(table, {"batch_norm_backward_reduce"}, OpKind::kContiguous, local_gradient_sums);
   define(table, {"batch_norm_backward_elemt"}, OpKind::kImageGradient, apply_gradient_sums);
+  // The new running statistics are its last results.
+  define(table, {"_native_batch_norm_legit_functional"}, OpKind::kCompiledOnly, [](const Call& call) {
+    NPU_SUPPORTS(call.flag(5), "it is in evaluation mode");
+    Results results = batch_norm(call);
+    for (const Effects::Update& update : std::exchange(call.effects.updates, {})) results.push_back(update.value);
+    return results;
+  });
   // Tracing expects an accelerator to return the statistics that it used.
   define(table, {"_native_batch_norm_legit_no_training"}, OpKind::kCompiledOnly,
          [](const Call& call) { return with_running_statistics(call, call.number(6)); });

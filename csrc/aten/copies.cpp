@@ -54,10 +54,12 @@ void copy_within_device(const at::Tensor& destination, const at::Tensor& source)
   const bool negate = destination.is_neg() != source.is_neg();
   const bool conjugate = destination.is_conj() != source.is_conj();
   if (to != from && !(device_converts(to) && device_converts(from))) {
-    admit_fallback("aten::copy_", c10::str("the NPU does not convert ", from, " to ", to));
+    const std::string reason = c10::str("the NPU does not convert ", from, " to ", to);
+    admit_fallback("aten::copy_", reason);
     const at::Tensor host = empty_packed(source, at::kCPU);
     copy_to_host(host, source);
     copy_to_device(destination, host);
+    finish_fallback("aten::copy_", reason, static_cast<int64_t>(source.nbytes() + destination.nbytes()));
   } else if (negate || conjugate) {
     copy_on_device(destination, with_signs_flipped(source, negate, conjugate));
   } else if (spans_intersect(destination, source)) {

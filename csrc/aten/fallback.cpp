@@ -15,6 +15,7 @@
 #include "csrc/aten/device_check.h"
 #include "csrc/aten/fallback_policy.h"
 #include "csrc/aten/host_mirror.h"
+#include "csrc/aten/transfers.h"
 #include "csrc/backend/generator.h"
 
 namespace npu::aten {
@@ -95,6 +96,7 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::str
   TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(host_key), op.operator_name(),
                               " cannot run on the NPU (", reason, "), and has no CPU kernel to fall back to");
   admit_fallback(schema.name(), reason);
+  const int64_t earlier_bytes = transferred_bytes();
 
   torch::jit::Stack host_stack;
   host_stack.reserve(arguments.size());
@@ -113,6 +115,7 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::str
   for (const c10::IValue& result : host_stack) {
     stack->push_back(map_tensors(result, [&](const at::Tensor& tensor) { return mirror.to_device(tensor); }));
   }
+  finish_fallback(schema.name(), reason, transferred_bytes() - earlier_bytes);
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) { library.fallback(fallback_kernel()); }

@@ -40,6 +40,8 @@ Ledger& ledger() {
   return *instance;
 }
 
+constinit std::atomic<FallbackObserver> current_observer = nullptr;
+
 constinit FallbackReporter reporter{
     .refuse = [](const std::string& message) { TORCH_CHECK(false, message); },
     .warn = [](const std::string& message) { TORCH_WARN(message); },
@@ -72,6 +74,12 @@ void admit_fallback(std::string_view op, std::string_view reason) {
                  "). torch_npu.stats() counts fallbacks, and torch_npu.fallback_policy() silences or forbids them."));
   }
 }
+
+void finish_fallback(std::string_view op, std::string_view reason, int64_t transferred_bytes) {
+  if (const FallbackObserver observer = current_observer) observer(op, reason, transferred_bytes);
+}
+
+void observe_fallbacks(FallbackObserver observer) { current_observer = observer; }
 
 std::map<std::string, int64_t> fallback_counts() {
   const std::scoped_lock lock(ledger().mutex);

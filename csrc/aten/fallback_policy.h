@@ -18,6 +18,12 @@ std::string_view fallback_policy();
 // Call before running `op` on the CPU: raises if the policy forbids that, else counts it and perhaps warns.
 void admit_fallback(std::string_view op, std::string_view reason);
 
+// Call once it has run, with what it moved between the host and the device.
+void finish_fallback(std::string_view op, std::string_view reason, int64_t transferred_bytes);
+// `observer`, which may be null, then hears of each.
+using FallbackObserver = void (*)(std::string_view op, std::string_view reason, int64_t transferred_bytes);
+void observe_fallbacks(FallbackObserver observer);
+
 std::map<std::string, int64_t> fallback_counts();
 // Also lets each op warn again.
 void reset_fallback_counts();

@@ -11,8 +11,6 @@
 #include "csrc/aten/fallback.h"
 #include "csrc/aten/lowered_copy.h"
 #include "csrc/backend/driver_instance.h"
-#include "csrc/backend/generator.h"
-#include "csrc/backend/streams.h"
 #include "csrc/backend/tensor_memory.h"
 
 namespace npu::aten {
@@ -139,25 +137,9 @@ bool fill_by_copying(Arguments arguments) {
   return true;
 }
 
-// The numbers are reserved when the launch is queued, so each replay of a captured graph draws new ones.
-void launch_with_random_numbers(const std::shared_ptr<const Plan>& plan, Arguments arguments, Words words,
-                                size_t seed_place, c10::DeviceIndex device) {
-  const auto given = std::ranges::find_if(arguments, &c10::IValue::isGenerator);
-  const auto generator = given != arguments.end() ? std::optional(given->toGenerator()) : std::nullopt;
-  const auto step = [plan, generator, words = std::move(words), seed_place, device](runtime::Stream /*current*/) {
-    const backend::PhiloxState state = backend::reserve_random_numbers(generator, device, plan->random_words);
-    Words all = words;
-    all.insert(all.begin() + seed_place, {state.seed, state.offset});
-    plan->program->launch(all, device);
-  };
-  const runtime::Stream stream = backend::current_stream(device);
-  if (!backend::driver().capture_step(stream, step)) step(stream);
-}
-
 using Tensors = c10::SmallVector<at::Tensor, 4>;
 
 Tensors run(const OpForm& form, const std::shared_ptr<const Plan>& plan, Arguments arguments, Scan& scan) {
-  const size_t input_words = scan.words.size();
   Tensors results(plan->is_omitted.size());
   const ResultLayout* layout = plan->program->results().data();
   for (size_t index = 0; index < results.size(); ++index) {
@@ -178,7 +160,9 @@ Tensors run(const OpForm& form, const std::shared_ptr<const Plan>& plan, Argumen
     for (const size_t place : plan->updated) scan.words.push_back(backend::write_address(*tensors[place]));
   }
   if (plan->random_words > 0) {
-    launch_with_random_numbers(plan, arguments, scan.words, input_words, scan.device);
+    const auto given = std::ranges::find_if(arguments, &c10::IValue::isGenerator);
+    plan->program->launch(scan.words, scan.device, plan->random_words,
+                          given != arguments.end() ? std::optional(given->toGenerator()) : std::nullopt);
   } else {
     plan->program->launch(scan.words, scan.device);
   }

@@ -128,7 +128,7 @@ Plan compile(const OpForm& form, const c10::FunctionSchema& schema, std::span<co
     at::assert_no_internal_overlap(tensor);
     add_output(value, tensor.strides().vec(), argument.node().as<compiler::op::Input>()->index);
   }
-  plan.program = std::make_unique<LoweredProgram>(std::move(graph), schema.name(),
+  plan.program = std::make_shared<LoweredProgram>(std::move(graph), schema.name(),
                                                   compiler::OriginNames{schema.name() + call.effects.requirements},
                                                   eager_options(circumstances.has_weight));
   return plan;

@@ -40,7 +40,7 @@ struct Circumstances {
 // are not omitted, and the updated tensors.
 struct Plan {
   std::string refusal;  // Why there is no program.
-  std::unique_ptr<LoweredProgram> program;
+  std::shared_ptr<LoweredProgram> program;
   bool writes_destinations = false;  // If not, the results are new tensors, which are then copied there.
   std::vector<bool> is_omitted;      // For each result.
   std::vector<size_t> updated;       // Places among the call's tensors.

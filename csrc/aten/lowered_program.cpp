@@ -4,6 +4,7 @@
 
 #include "csrc/backend/driver_instance.h"
 #include "csrc/backend/errors.h"
+#include "csrc/backend/generator.h"
 #include "csrc/backend/streams.h"
 #include "csrc/backend/tensor_memory.h"
 #include "device_model/isa/codec.h"
@@ -72,7 +73,8 @@ LoweredProgram::LoweredProgram(compiler::Graph graph, std::string name, const co
                                const compiler::Options& options)
     : name_(std::move(name)) {
   for (const compiler::Output& output : graph.outputs) {
-    results_.push_back({graph[output.node].shape, output.strides, to_scalar_type(graph[output.node].dtype)});
+    results_.push_back(
+        {graph[output.node].shape, output.strides, to_scalar_type(graph[output.node].dtype), output.overwrites});
   }
   if (!options.disabled_passes.contains("fold_constants")) {
     source_ = Source{graph, origins, {options.disabled_passes}};
@@ -101,6 +103,19 @@ void LoweredProgram::launch(std::span<const uint64_t> arguments, c10::DeviceInde
     launch(frugal_, arguments, device);
     is_frugal_ = true;
   });
+}
+
+void LoweredProgram::launch(Words arguments, c10::DeviceIndex device, int64_t random_words,
+                            const std::optional<at::Generator>& generator) const {
+  const auto step = [self = shared_from_this(), arguments = std::move(arguments), device, random_words,
+                     generator](runtime::Stream /*current*/) {
+    const backend::PhiloxState state = backend::reserve_random_numbers(generator, device, random_words);
+    Words all = arguments;
+    all.insert(all.end() - self->results_.size(), {state.seed, state.offset});
+    self->launch(all, device);
+  };
+  const runtime::Stream stream = backend::current_stream(device);
+  if (!backend::driver().capture_step(stream, step)) step(stream);
 }
 
 void LoweredProgram::launch(const Variant& variant, std::span<const uint64_t> arguments, c10::DeviceIndex device) {

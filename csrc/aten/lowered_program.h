@@ -31,6 +31,7 @@ struct ResultLayout {
   Dims sizes;
   Dims strides;
   at::ScalarType dtype;
+  int overwrites;  // The input that receives it, or -1.
 
   at::Tensor allocate(c10::DeviceIndex device) const;
 };
@@ -47,7 +48,7 @@ struct ProfileRow {
 void start_profile();
 std::vector<ProfileRow> stop_profile();
 
-class LoweredProgram {
+class LoweredProgram : public std::enable_shared_from_this<LoweredProgram> {
  public:
   // `name` is what traces call it.
   LoweredProgram(compiler::Graph graph, std::string name, const compiler::OriginNames& origins,
@@ -59,6 +60,11 @@ class LoweredProgram {
 
   // On the device's current stream. `arguments` has the inputs, then the outputs.
   void launch(std::span<const uint64_t> arguments, c10::DeviceIndex device) const;
+
+  // A program that draws random numbers has a seed and a position as its last inputs, which `arguments` leaves out.
+  // The numbers are reserved when the launch is queued, so each replay of a captured graph draws new ones.
+  void launch(Words arguments, c10::DeviceIndex device, int64_t random_words,
+              const std::optional<at::Generator>& generator) const;
 
  private:
   struct Variant {

@@ -12,6 +12,8 @@
 namespace npu::aten {
 namespace {
 
+thread_local int64_t bytes_so_far = 0;
+
 at::Tensor with_bits_of(const at::Tensor& model, at::Tensor tensor) {
   if (model.is_conj()) tensor._set_conj(true);
   if (model.is_neg()) tensor._set_neg(true);
@@ -56,6 +58,7 @@ void upload_span(const at::Tensor& destination, const at::Tensor& source, const 
   if (source.numel() == 0) return;
   TORCH_CHECK(source.storage().data() != nullptr, "Cannot copy from a tensor whose storage has been freed");
   const std::span bytes(static_cast<const std::byte*>(source.const_data_ptr()), span_bytes(source));
+  bytes_so_far += std::ssize(bytes);
   backend::translate_errors([&] {
     backend::driver().upload(backend::write_address(destination), bytes,
                              backend::current_stream(destination.device().index()), block);
@@ -66,11 +69,14 @@ void download_span(const at::Tensor& destination, const at::Tensor& source, cons
   if (source.numel() == 0) return;
   TORCH_CHECK(destination.storage().data() != nullptr, "Cannot copy to a tensor whose storage has been freed");
   const std::span bytes(static_cast<std::byte*>(destination.mutable_data_ptr()), span_bytes(source));
+  bytes_so_far += std::ssize(bytes);
   backend::translate_errors([&] {
     backend::driver().download(bytes, backend::read_address(source), backend::current_stream(source.device().index()),
                                block);
   });
 }
+
+int64_t transferred_bytes() { return bytes_so_far; }
 
 void copy_to_device(const at::Tensor& destination, const at::Tensor& source) {
   if (same_dense_layout(destination, source)) {

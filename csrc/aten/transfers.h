@@ -24,6 +24,9 @@ void upload_span(const at::Tensor& destination, const at::Tensor& source,
 void download_span(const at::Tensor& destination, const at::Tensor& source,
                    const std::shared_ptr<const void>& block = {});
 
+// By those two on this thread, ever.
+int64_t transferred_bytes();
+
 // These take any strides, dtypes and bits, broadcast `source`, and write only the elements of `destination`.
 // As with CUDA, the host does the converting.
 void copy_to_device(const at::Tensor& destination, const at::Tensor& source);

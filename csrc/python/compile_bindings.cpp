@@ -1,12 +1,15 @@
 // torch_npu._C.compiler: the op table and the compiler, for the FX importer.
 #include "csrc/python/compile_bindings.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
+
+#include <unordered_set>
 
 #include "compiler/lower/op_table.h"
 #include "csrc/aten/lowered_program.h"
@@ -25,6 +28,11 @@ struct Handle {
   compiler::NodeId id;
 
   Value value() const { return {*graph, id}; }
+};
+
+struct RegionProgram {
+  std::shared_ptr<const LoweredProgram> lowered;
+  int64_t random_words;
 };
 
 class Importer {
@@ -46,19 +54,23 @@ class Importer {
     const auto entry = compiler::op_table().find(op);
     NPU_SUPPORTS(entry != compiler::op_table().end(), "it has no NPU kernel");
     compiler::Call call{*graph_, {}, default_float_};
+    call.effects.random_words = random_words_;
+    call.effects.random_inputs = random_inputs_;
     for (const py::handle argument : arguments) call.arguments.push_back(attribute(argument));
     std::vector<std::optional<Handle>> results;
     for (const Value result : entry->second.lower(call)) {
       results.push_back(result.id() == compiler::Call::kOmitted ? std::nullopt : std::optional(handle(result)));
     }
     NPU_SUPPORTS(call.effects.updates.empty(), "it changes an argument");
-    NPU_SUPPORTS(call.effects.random_words == 0, "it draws random numbers");
+    random_words_ = call.effects.random_words;
+    random_inputs_ = call.effects.random_inputs;
     if (!origins_.empty()) origins_.back() += call.effects.requirements;
     return results;
   }
 
-  std::shared_ptr<LoweredProgram> compile(const compiler::Options& options) const {
-    return std::make_shared<LoweredProgram>(*graph_, "compiled graph", origins_, options);
+  std::shared_ptr<RegionProgram> compile(const compiler::Options& options) const {
+    return std::make_shared<RegionProgram>(
+        RegionProgram{std::make_shared<LoweredProgram>(*graph_, "compiled graph", origins_, options), random_words_});
   }
 
  private:
@@ -99,7 +111,26 @@ class Importer {
   std::shared_ptr<compiler::Graph> graph_ = std::make_shared<compiler::Graph>();
   compiler::OriginNames origins_;
   DType default_float_;
+  int64_t random_words_ = 0;
+  std::vector<Value> random_inputs_;
 };
+
+// An input can be overwritten in place only if none of its memory is reached in another way.
+bool can_overwrite(const LoweredProgram& program, std::span<const at::Tensor* const> tensors) {
+  std::unordered_multiset<const c10::StorageImpl*> storages;
+  for (const aten::ResultLayout& layout : program.results()) {
+    if (layout.overwrites < 0) continue;
+    if (storages.empty()) {
+      for (const at::Tensor* tensor : tensors) storages.insert(tensor->storage().unsafeGetStorageImpl());
+    }
+    const at::Tensor& input = *tensors[layout.overwrites];
+    if (storages.count(input.storage().unsafeGetStorageImpl()) > 1 ||
+        at::has_internal_overlap(input) == at::MemOverlap::Yes) {
+      return false;
+    }
+  }
+  return true;
+}
 
 // The programs of one region of a graph, one for each set of input shapes, strides and numbers that it has met.
 class Specialisations {
@@ -110,6 +141,7 @@ class Specialisations {
   py::object run(const py::tuple& inputs, const py::object& build) {
     aten::Words key;
     aten::Words words;
+    c10::SmallVector<const at::Tensor*, 48> tensors;
     for (const py::handle input : inputs) {
       if (THPVariable_Check(input.ptr())) {
         const at::Tensor& given = THPVariable_Unpack(input.ptr());
@@ -117,6 +149,7 @@ class Specialisations {
           return py::none();
         if (given.is_neg() || given._is_zerotensor()) return py::none();
         aten::describe(given, key);
+        tensors.push_back(&given);
         words.push_back(aten::argument_word(given));
       } else if (py::isinstance<py::float_>(input)) {
         key.append({~uint64_t{0}, std::bit_cast<uint64_t>(input.cast<double>())});
@@ -126,15 +159,20 @@ class Specialisations {
       }
     }
     const auto program =
-        programs_.find_or_make(key, [&] { return build(inputs).cast<std::shared_ptr<LoweredProgram>>(); });
-    if (!program) return py::none();
+        programs_.find_or_make(key, [&] { return build(inputs).cast<std::shared_ptr<RegionProgram>>(); });
+    if (!program || !can_overwrite(*program->lowered, tensors)) return py::none();
     std::vector<at::Tensor> results;
     {
       const py::gil_scoped_release others_may_run;
-      for (const aten::ResultLayout& layout : program->results()) {
-        words.push_back(backend::write_address(results.emplace_back(layout.allocate(device_))));
+      for (const aten::ResultLayout& layout : program->lowered->results()) {
+        results.push_back(layout.overwrites >= 0 ? *tensors[layout.overwrites] : layout.allocate(device_));
+        words.push_back(backend::write_address(results.back()));
       }
-      program->launch(words, device_);
+      if (program->random_words > 0) {
+        program->lowered->launch(std::move(words), device_, program->random_words, std::nullopt);
+      } else {
+        program->lowered->launch(words, device_);
+      }
     }
     return py::cast(std::move(results));
   }
@@ -143,7 +181,7 @@ class Specialisations {
   static constexpr size_t kKeptPrograms = 64;
 
   c10::DeviceIndex device_;
-  aten::ProgramCache<LoweredProgram> programs_{kKeptPrograms};
+  aten::ProgramCache<RegionProgram> programs_{kKeptPrograms};
 };
 
 void bind_importer(py::module_& module) {
@@ -163,7 +201,11 @@ void bind_importer(py::module_& module) {
   py::class_<Handle>(module, "Value")
       .def_property_readonly("shape", [](const Handle& handle) { return handle.value().shape(); })
       .def_property_readonly("dtype", [](const Handle& handle) { return aten::to_scalar_type(handle.value().dtype()); })
-      .def("mark_output", [](const Handle& handle, Dims strides) { add_output(handle.value(), std::move(strides)); });
+      .def("mark_output", [](const Handle& handle, Dims strides) { add_output(handle.value(), std::move(strides)); })
+      .def("mark_update", [](const Handle& handle, const Handle& overwritten) {
+        const auto input = *overwritten.value().node().as<compiler::op::Input>();
+        add_output(handle.value(), input.strides, input.index);
+      });
   py::class_<Importer>(module, "Importer")
       .def(py::init<at::ScalarType>())
       .def("input", &Importer::input)
@@ -180,9 +222,10 @@ void bind_importer(py::module_& module) {
 
 void bind_compiler(py::module_& module) {
   bind_importer(module);
-  py::class_<LoweredProgram, std::shared_ptr<LoweredProgram>>(module, "Program")
-      .def_property_readonly("arena_bytes", &LoweredProgram::arena_bytes)
-      .def_property_readonly("peak_live_bytes", &LoweredProgram::peak_live_bytes);
+  py::class_<RegionProgram, std::shared_ptr<RegionProgram>>(module, "Program")
+      .def_property_readonly("arena_bytes", [](const RegionProgram& program) { return program.lowered->arena_bytes(); })
+      .def_property_readonly("peak_live_bytes",
+                             [](const RegionProgram& program) { return program.lowered->peak_live_bytes(); });
   py::class_<Specialisations>(module, "Specialisations")
       .def(py::init<c10::DeviceIndex>())
       .def("run", [](Specialisations& self, const py::tuple& inputs, const py::object& build) {

@@ -75,6 +75,15 @@ void bind_fallback(py::module_& module) {
 
   module.def("fallback_policy", aten::fallback_policy);
   module.def("exchange_fallback_policy", aten::exchange_fallback_policy);
+  static auto& observer = *new py::object;  // Leaked: it must not be released after the interpreter has ended.
+  module.def("observe_fallbacks", [](const py::object& function) {
+    observer = function;
+    const aten::FallbackObserver tell = [](std::string_view op, std::string_view reason, int64_t size_bytes) {
+      const py::gil_scoped_acquire gil;
+      if (const py::object held = observer; !held.is_none()) held(op, reason, size_bytes);
+    };
+    aten::observe_fallbacks(function.is_none() ? nullptr : tell);
+  });
   module.def("fallback_counts", aten::fallback_counts);
   module.def("reset_fallback_counts", aten::reset_fallback_counts);
 }

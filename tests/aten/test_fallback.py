@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import torch_npu
+
 
 def test_results_keep_the_cpus_strides_and_the_inputs_device(cpu_only_ops):
     host = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
@@ -97,6 +99,7 @@ def test_transformer_encoder_takes_a_padding_mask(hooked):
     x, padding = torch.randn(3, 5, 8), torch.arange(5) >= torch.tensor([[5], [2], [4]])
     expected = encoder(x, src_key_padding_mask=padding)
     torch.testing.assert_close(encoder.npu()(x.npu(), src_key_padding_mask=padding.npu()).cpu(), expected)
+    assert hooked or not torch_npu.stats()["fallbacks"]
 
 
 def test_cpu_autocast_does_not_reach_the_kernel():

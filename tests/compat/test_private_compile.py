@@ -10,7 +10,7 @@ def traced_inputs(function, *inputs, **settings):
     """The placeholders' traced values, and the positions that were named as weights."""
     seen = []
 
-    def record(graph, static):
+    def record(graph, _kind, static):
         seen.append(([node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")], static))
         return graph.forward
 

@@ -72,7 +72,9 @@ def main():
     for name in native:
         by_dtypes.setdefault(summary(seen.get(name, ())), []).append(name)
     lines = [INTRODUCTION, "## Native\n", "| Dtypes | Ops |", "|---|---|"]
-    lines += [f"| {dtypes} | {listing(names)} |" for dtypes, names in sorted(by_dtypes.items(), key=lambda row: -len(row[1]))]
+    lines += [
+        f"| {dtypes} | {listing(names)} |" for dtypes, names in sorted(by_dtypes.items(), key=lambda row: -len(row[1]))
+    ]
     lines += ["\n## Decomposed\n", listing(decomposed), "\n## Fallback\n", listing(fallback)]
     PAGE.write_text("\n".join(lines) + "\n")
 

@@ -9,7 +9,11 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext
 from torch._ops import OpOverload as AtenOp
 from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
+
+from torch_npu import npu
 
 __all__ = ["AtenOp", "is_dense", "schema_of", "through_aot_autograd", "traced_value"]
 
@@ -34,24 +38,61 @@ def _unchanging_inputs() -> list[int]:
     metadata = context.fw_metadata if context is not None else None
     if metadata is None:
         return []
-    return sorted(set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices))
+    changed = {index for index, facts in enumerate(metadata.input_info) if facts.mutates_data}
+    return sorted(set(metadata.static_input_indices) - changed)
+
+
+def _draw_and_save_state(device: torch.device, op: AtenOp, /, *args: object, **kwargs: object) -> tuple[object, object]:
+    return npu.get_rng_state(device), op(*args, **kwargs)
+
+
+def _draw_again(device: torch.device, state: torch.Tensor, op: AtenOp, /, *args: object, **kwargs: object) -> object:
+    present = npu.get_rng_state(device)
+    npu.set_rng_state(state, device)
+    try:
+        return op(*args, **kwargs)
+    finally:
+        npu.set_rng_state(present, device)
+
+
+def _replay_draws_on_the_npu(module: GraphModule) -> None:
+    """Checkpointing repeats a random op through two wrappers, which know only PyTorch's own devices."""
+    for node in module.graph.nodes:
+        if node.target is run_and_save_rng_state:
+            replacement, draws = _draw_and_save_state, [user for user in node.users if user.args[1] == 1]
+        elif node.target is run_with_rng_state:
+            replacement, draws = _draw_again, [node]  # type: ignore[assignment]
+        else:
+            continue
+        # The wrapper has no traced value, but those who take its results do.
+        near = [*draws, *(user for draw in draws for user in draw.users), *node.all_input_nodes]
+        values = tree_leaves([other.meta.get("val") for other in near])
+        if device := next((v.device for v in values if isinstance(v, torch.Tensor) and v.device.type == "npu"), None):
+            node.target, node.args = replacement, (device, *node.args)
 
 
 def through_aot_autograd(
     module: GraphModule,
     example_inputs: Sequence[object],
-    compile_aten_graph: Callable[[GraphModule, list[int]], Callable[..., Any]],
+    compile_aten_graph: Callable[[GraphModule, str, list[int]], Callable[..., Any]],
 ) -> Callable[..., Any]:
-    """Calls ``compile_aten_graph`` with each functional ATen graph and the positions of its weights.
+    """Calls ``compile_aten_graph`` with each functional ATen graph, its kind, and the positions of its weights.
 
     Weights are named only for inference: in training they change with every step.
     """
 
-    def for_training(graph: GraphModule, _inputs: object) -> Callable[..., Any]:
-        return make_boxed_func(compile_aten_graph(graph, []))
+    def compiler(kind: str) -> Callable[[GraphModule, object], Callable[..., Any]]:
+        def compile_kind(graph: GraphModule, _inputs: object) -> Callable[..., Any]:
+            _replay_draws_on_the_npu(graph)
+            count = len(graph.graph.find_nodes(op="placeholder"))
+            weights = [index for index in _unchanging_inputs() if index < count] if kind == "inference" else []
+            return make_boxed_func(compile_aten_graph(graph, kind, weights))
 
-    def for_inference(graph: GraphModule, _inputs: object) -> Callable[..., Any]:
-        count = len(graph.graph.find_nodes(op="placeholder"))
-        return make_boxed_func(compile_aten_graph(graph, [index for index in _unchanging_inputs() if index < count]))
+        return compile_kind
 
-    return aot_autograd(fw_compiler=for_training, inference_compiler=for_inference)(module, example_inputs)
+    return aot_autograd(
+        fw_compiler=compiler("forward"),
+        bw_compiler=compiler("backward"),
+        inference_compiler=compiler("inference"),
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)

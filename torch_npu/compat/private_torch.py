@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch._prims_common import suggest_memory_format
+from torch.utils._pytree import tree_leaves
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -86,3 +87,18 @@ def refuse_to_capture_host_side_optimizers() -> None:
             raise RuntimeError(f"Capturing {type(optimizer).__name__}.step() into a graph needs capturable=True.")
 
     torch.optim.Optimizer._accelerator_graph_capture_health_check = check  # type: ignore[method-assign, assignment]
+
+
+def take_npu_graphs_from_inductor() -> None:
+    """Inductor, the default backend, cannot generate code for the NPU. Graphs with no NPU tensor remain its own."""
+    wrapper = torch._TorchCompileInductorWrapper
+    compile_with_inductor = wrapper.__call__
+
+    @functools.wraps(compile_with_inductor)
+    def compile_anywhere(self: Any, module: torch.fx.GraphModule, inputs: list[object], **settings: Any) -> Any:
+        values = tree_leaves([inputs, [node.meta.get("example_value") for node in module.graph.nodes]])
+        if any(isinstance(value, torch.Tensor) and value.device.type == "npu" for value in values):
+            return torch._dynamo.lookup_backend("npu")(module, inputs)
+        return compile_with_inductor(self, module, inputs, **settings)
+
+    wrapper.__call__ = compile_anywhere  # type: ignore[method-assign, assignment]

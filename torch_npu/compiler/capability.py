@@ -8,6 +8,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
+from torch_npu import npu
 from torch_npu._C import compiler as native
 from torch_npu.compat.private_compile import AtenOp, is_dense, traced_value
 from torch_npu.compiler import lowering
@@ -31,73 +32,93 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
-def _is_on_one_npu(node: Node) -> bool:
-    results = tensors_of(node)
-    if not results or results[0].device.type != "npu":
-        return False
-    inputs = [tensor for source in node.all_input_nodes for tensor in tensors_of(source)]
-    return all(
-        tensor.layout == torch.strided
-        and not tensor.is_nested
-        and (tensor.device == results[0].device or (tensor.is_cpu and tensor.dim() == 0 and not lowering.is_view(node)))
-        for tensor in results + inputs
-    )
-
-
 def _stand_in(importer: native.Importer, traced: object) -> Any:
     if isinstance(traced, torch.Tensor):
         return importer.placeholder(traced.dtype, [_stand_in(importer, size) for size in traced.shape])
     value = traced_value(traced) if isinstance(traced, _NUMBERS) else None
     if value is None:
-        raise native.Refusal("a size or an argument is not known until the graph runs")
+        raise native.Refusal("a size or an argument depends on the data")
     return value
 
 
-def _agrees(importer: native.Importer, result: object, traced: object) -> bool:
-    if not isinstance(traced, torch.Tensor):
-        return False
-    shape = [_stand_in(importer, size) for size in traced.shape]
-    return isinstance(result, native.Value) and result.dtype == traced.dtype and result.shape == shape
+def _check_agreement(importer: native.Importer, result: object, traced: object) -> None:
+    if isinstance(result, native.Value) and isinstance(traced, torch.Tensor):
+        shape = [_stand_in(importer, size) for size in traced.shape]
+        if result.dtype == traced.dtype and result.shape == shape:
+            return
+    raise native.Refusal("the graph uses a result that the NPU does not compute as tracing predicts")
 
 
-def _lowers(node: Node) -> bool:
+def _try_lowering(node: Node) -> None:
     importer = native.Importer(torch.get_default_dtype())
-    try:
-        values = {source: _stand_in(importer, source.meta.get("val")) for source in node.all_input_nodes}
-        results, traced = lowering.lower(importer, node, values), node.meta["val"]
-        if isinstance(traced, torch.Tensor):
-            return _agrees(importer, results, traced)
-        return all(
-            user.target is operator.getitem and _agrees(importer, results[user.args[1]], user.meta.get("val"))
-            for user in node.users
-            if user.users
-        )
-    except native.Refusal:
-        return False
+    values = {source: _stand_in(importer, source.meta.get("val")) for source in node.all_input_nodes}
+    results, traced = lowering.lower(importer, node, values), node.meta["val"]
+    if isinstance(traced, torch.Tensor):
+        _check_agreement(importer, results, traced)
+        return
+    for user in node.users:
+        if user.users:
+            result = results[user.args[1]] if user.target is operator.getitem else None
+            _check_agreement(importer, result, user.meta.get("val"))
 
 
-def _role(node: Node, roles: dict[Node, Role], storage_is_visible: bool) -> Role:
-    if node.op != "call_function":
-        return Role.EAGER
-    if node.target is operator.getitem:
-        return roles[node.all_input_nodes[0]]
-    if isinstance(node.meta.get("val"), _NUMBERS):
+class Capabilities:
+    """The role of each node of a graph, and for each op that is left out of the regions, the reason."""
+
+    def __init__(self, graph: Graph) -> None:
+        targets = {node.target for node in graph.nodes if isinstance(node.target, AtenOp)}
+        self._storage_is_visible = any(name in target.name() for target in targets for name in _STORAGE_OPS)
+        # Beside NPU tensors, CPU ones are where the program wants them.
+        on_host = all(tensor.is_cpu for node in graph.nodes for tensor in tensors_of(node))
+        self.offloads = on_host and npu.is_available()
+        self.roles: dict[Node, Role] = {}
+        self.refusals: dict[Node, str] = {}
+        for node in graph.nodes:
+            try:
+                self.roles[node] = self._role(node)
+            except native.Refusal as refusal:
+                self.refuse(node, str(refusal))
+
+    def refuse(self, node: Node, reason: str) -> None:
+        self.roles[node] = Role.EAGER
+        if node.target is not operator.getitem:
+            self.refusals[node] = reason
+
+    def _role(self, node: Node) -> Role:
+        if node.op != "call_function":
+            return Role.EAGER
+        if node.target is operator.getitem:
+            return self.roles[node.all_input_nodes[0]]
+        if isinstance(node.meta.get("val"), _NUMBERS):
+            return self._role_of_number(node)
+        if not tensors_of(node):
+            return Role.EAGER
+        if not lowering.has_lowering(node):
+            raise native.Refusal("the compiler has no lowering for it")
+        self._check_placement(node)
+        _try_lowering(node)
+        if lowering.is_view(node):
+            return Role.FREE
+        if self._storage_is_visible and not all(map(is_dense, tensors_of(node))):
+            raise native.Refusal("its result has gaps, and another op of the graph reads storage directly")
+        return Role.COMPILED
+
+    def _role_of_number(self, node: Node) -> Role:
         if node.target is torch.ops.aten.sym_size.int:
-            return Role.EAGER if roles[node.all_input_nodes[0]] is Role.EAGER else Role.FREE
+            return Role.EAGER if self.roles[node.all_input_nodes[0]] is Role.EAGER else Role.FREE
         is_arithmetic = not isinstance(node.target, AtenOp) and not node.kwargs and bool(node.users)
         return Role.FREE if is_arithmetic and not any(map(tensors_of, node.all_input_nodes)) else Role.EAGER
-    if not lowering.has_lowering(node) or not _is_on_one_npu(node) or not _lowers(node):
-        return Role.EAGER
-    if lowering.is_view(node):
-        return Role.FREE
-    # A region gives its results no gaps, which an op that reads their storage would notice.
-    return Role.EAGER if storage_is_visible and not all(map(is_dense, tensors_of(node))) else Role.COMPILED
 
-
-def assign_roles(graph: Graph) -> dict[Node, Role]:
-    targets = {node.target for node in graph.nodes if isinstance(node.target, AtenOp)}
-    storage_is_visible = any(name in target.name() for target in targets for name in _STORAGE_OPS)
-    roles: dict[Node, Role] = {}
-    for node in graph.nodes:
-        roles[node] = _role(node, roles, storage_is_visible)
-    return roles
+    def _check_placement(self, node: Node) -> None:
+        results = tensors_of(node)
+        home = results[0].device
+        if home.type != "npu" and not self.offloads:
+            raise native.Refusal(f"its result is on {home}")
+        if self.offloads and (lowering.is_update(node) or lowering.is_random(node)):
+            raise native.Refusal("it changes a CPU tensor, or draws from the CPU's generator")
+        for tensor in results + [tensor for source in node.all_input_nodes for tensor in tensors_of(source)]:
+            if tensor.layout != torch.strided or tensor.is_nested:
+                raise native.Refusal("a tensor is sparse or nested")
+            is_number = tensor.is_cpu and tensor.dim() == 0 and not lowering.is_view(node)
+            if tensor.device != home and not is_number:
+                raise native.Refusal(f"it is a transfer from {tensor.device} to {home}")

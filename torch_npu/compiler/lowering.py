@@ -10,10 +10,10 @@ from torch.fx import Node
 
 from torch_npu._C import compiler as native
 from torch_npu.compat.private_compile import AtenOp, schema_of
+from torch_npu.reporting.source import Source, innermost
 
 _IS_VIEW = native.op_is_view()
 _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
-_TORCH_FOLDER = torch.__path__[0] + "/"
 
 
 @functools.cache
@@ -25,7 +25,17 @@ def _table_name(target: object) -> str | None:
 
 
 def has_lowering(node: Node) -> bool:
-    return _table_name(node.target) is not None
+    return _table_name(node.target) is not None or is_update(node)
+
+
+def is_update(node: Node) -> bool:
+    """Whether this is how a functional graph ends the mutation of an input: by a copy over the whole of it."""
+    return node.target is torch.ops.aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+
+
+def is_random(node: Node) -> bool:
+    is_seeded = isinstance(node.target, AtenOp) and torch.Tag.nondeterministic_seeded in node.target.tags
+    return is_seeded and "attention" not in str(node.target)  # Its lowering refuses dropout.
 
 
 def is_view(node: Node) -> bool:
@@ -40,15 +50,17 @@ def _signature(op: AtenOp) -> tuple[list[tuple[str, object]], list[str]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _source_line(stack_trace: str) -> str:
-    """The innermost frame that is not PyTorch's own."""
-    frames = _FRAME.findall(stack_trace)
-    outside = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
-    return " at {}:{}".format(*outside[-1]) if outside else ""
+def _source_in(stack_trace: str) -> Source:
+    return innermost((filename, int(lineno)) for filename, lineno in _FRAME.findall(stack_trace))
+
+
+def source_of(node: Node) -> Source:
+    return _source_in(node.meta.get("stack_trace") or "")
 
 
 def origin_of(node: Node) -> str:
-    return node.name + _source_line(node.meta.get("stack_trace") or "")
+    filename, lineno = source_of(node)
+    return f"{node.name} at {filename}:{lineno}" if lineno else node.name
 
 
 def _attribute(argument: object, values: dict[Node, Any]) -> object:
@@ -68,7 +80,10 @@ def lower(importer: native.Importer, node: Node, values: dict[Node, Any]) -> Any
         return operator.getitem(values[node.all_input_nodes[0]].shape, node.args[1])
     arguments, returns = _signature(node.target)
     given = [*node.args, *(node.kwargs.get(name, default) for name, default in arguments[len(node.args) :])]
-    results = importer.call(_table_name(node.target) or "", [_attribute(argument, values) for argument in given])
+    results = importer.call(
+        "copy" if is_update(node) else _table_name(node.target) or "",
+        [_attribute(argument, values) for argument in given],
+    )
     if len(returns) == 1:
         return results[0] if returns[0] == "Tensor" else results
     tensors = iter(results)

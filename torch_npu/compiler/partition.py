@@ -6,26 +6,42 @@ from collections.abc import Iterable
 from torch.fx import Graph, GraphModule, Node
 
 from torch_npu.compat.private_compile import AtenOp, schema_of
-from torch_npu.compiler.capability import Role, assign_roles, tensors_of
-from torch_npu.compiler.layout import conform, promised_strides
+from torch_npu.compiler import lowering, offload
+from torch_npu.compiler.capability import Capabilities, Role, tensors_of
+from torch_npu.compiler.eager_call import EagerCall
+from torch_npu.compiler.layout import promised_strides
 from torch_npu.compiler.options import Options
 from torch_npu.compiler.region import Region
+from torch_npu.reporting import entries, listeners
+
+Step = Node | set[Node]
 
 
-class _Partitioner:
-    def __init__(self, graph: Graph) -> None:
-        self.roles = assign_roles(graph)
-        self.position = {node: index for index, node in enumerate(graph.nodes)}
+class _Partition:
+    """Eager nodes and regions, in an order to run them. Regions follow the graph's order, so they form no cycle."""
+
+    def __init__(self, roles: dict[Node, Role]) -> None:
+        self.roles = roles
+        self.position = {node: index for index, node in enumerate(roles)}
         # The nodes that hold data or are run once, which a free node stands for.
         self.bases: dict[Node, set[Node]] = {}
-        for node, role in self.roles.items():
+        for node, role in roles.items():
             self.bases[node] = self.needs([node]) if role is Role.FREE else {node}
+        self.draws_eagerly = any(lowering.is_random(node) and role is Role.EAGER for node, role in roles.items())
+        self.steps = self._find_steps()
+        self.inputs = [self.needs(step) - step if isinstance(step, set) else self.needs([step]) for step in self.steps]
+        self.needed = set().union(*self.inputs, filter(lowering.is_update, roles))
 
     def needs(self, nodes: Iterable[Node]) -> set[Node]:
         return {base for node in nodes for source in node.all_input_nodes for base in self.bases[source]}
 
     def ordered(self, nodes: Iterable[Node]) -> list[Node]:
         return sorted(nodes, key=self.position.__getitem__)
+
+    def regions(self) -> list[tuple[set[Node], set[Node], set[Node]]]:
+        """The nodes, inputs and outputs of each."""
+        pairs = zip(self.steps, self.inputs, strict=True)
+        return [(step, inputs, step & self.needed) for step, inputs in pairs if isinstance(step, set)]
 
     def free_nodes_for(self, nodes: Iterable[Node]) -> set[Node]:
         found: set[Node] = set()
@@ -37,56 +53,98 @@ class _Partitioner:
                     pending.append(source)
         return found
 
-    def steps(self) -> list[Node | set[Node]]:
-        """Eager nodes and regions, in an order to run them. An eager node ends a region only if it must follow it."""
-        steps: list[Node | set[Node]] = []
-        region: set[Node] = set()
-        device = None
+    def _find_steps(self) -> list[Step]:
+        """Each node goes in the first round that it can. A round is its eager nodes, then a region for each device."""
+        rounds: list[tuple[list[Node], dict[object, set[Node]]]] = []
+        ready: dict[Node, int] = {}  # The first round whose regions may use the node.
+        barrier = last = last_draw = 0
         for node, role in self.roles.items():
             if role is Role.FREE:
                 continue
-            if role is Role.EAGER:
-                ends_region = node.op == "output" or _may_mutate(node) or not region.isdisjoint(self.needs([node]))
+            sources = self.needs([node])
+            if role is Role.COMPILED:
+                # An input is overwritten only after every earlier node has read it.
+                first = max([last if lowering.is_update(node) else barrier, *(ready[source] for source in sources)])
+            elif node.op == "output" or _has_effects(node):
+                first = barrier = last + bool(rounds and rounds[last][1])
             else:
-                previous, device = device, device if node.target is operator.getitem else tensors_of(node)[0].device
-                ends_region = device != previous
-            if ends_region and region:
-                steps.append(region)
-                region = set()
+                first = max([barrier, *(ready[source] + (self.roles[source] is Role.COMPILED) for source in sources)])
+            if lowering.is_random(node):  # In their order, they draw what eager mode would.
+                first = max(first, last_draw)
+                last_draw = first + (role is Role.COMPILED and self.draws_eagerly)
+            if node.target is operator.getitem and role is Role.COMPILED:
+                first = ready[node.all_input_nodes[0]]
+            ready[node], last = first, max(last, first)
+            rounds += [([], {}) for _ in range(first + 1 - len(rounds))]
             if role is Role.EAGER:
-                steps.append(node)
-            elif node.target is not operator.getitem:
-                region.update([node], (user for user in node.users if user.target is operator.getitem))
-        return steps
+                rounds[first][0].append(node)
+            else:
+                owner = node.all_input_nodes[0] if node.target is operator.getitem else node
+                rounds[first][1].setdefault(tensors_of(owner)[0].device, set()).add(node)
+        return [step for eager, regions in rounds for step in (*eager, *regions.values())]
 
 
-def _may_mutate(node: Node) -> bool:
-    return isinstance(node.target, AtenOp) and schema_of(node.target).is_mutable
+def _has_effects(node: Node) -> bool:
+    """Whether the node must keep its place among all the others."""
+    if isinstance(node.target, AtenOp):
+        return schema_of(node.target).is_mutable
+    return node.op == "call_function" and node.target is not operator.getitem and bool(tensors_of(node))
 
 
-def partition(module: GraphModule, static_positions: Iterable[int], options: Options) -> GraphModule:
+def _plan(capabilities: Capabilities) -> _Partition:
+    plan = _Partition(capabilities.roles)
+    # An island is a region beside ops that stay on the host.
+    if not capabilities.offloads or not capabilities.refusals:
+        return plan
+    for nodes, inputs, outputs in plan.regions():
+        if reason := offload.objection(nodes, inputs, outputs):
+            for node in nodes:
+                capabilities.refuse(node, reason)
+    return _Partition(capabilities.roles)
+
+
+def _describe(kind: str, plan: _Partition, capabilities: Capabilities) -> entries.Graph:
+    regions = [
+        entries.Region(
+            "",
+            *lowering.source_of(plan.ordered(nodes)[0]),
+            ops=sum(node.target is not operator.getitem for node in nodes),
+            transferred_bytes=offload.size_bytes(inputs | outputs) if capabilities.offloads else 0,
+        )
+        for nodes, inputs, outputs in plan.regions()
+    ]
+    refusals = [
+        entries.Refusal(capabilities.refusals[node], *lowering.source_of(node), op=str(node.target))
+        for node in plan.ordered(capabilities.refusals)
+    ]
+    first = next((source for node in plan.roles if (source := lowering.source_of(node)).lineno), ("", 0))
+    return entries.Graph(kind, *first, regions=regions, refusals=refusals)
+
+
+def partition(module: GraphModule, kind: str, static_positions: Iterable[int], options: Options) -> GraphModule:
     """``static_positions`` are those of the inputs that are expected to stay the same between calls."""
-    partitioner = _Partitioner(module.graph)
+    capabilities = Capabilities(module.graph)
+    plan = _plan(capabilities)
+    if listeners.active:
+        listeners.publish(_describe(kind, plan, capabilities))
     placeholders = module.graph.find_nodes(op="placeholder")
-    static = {placeholders[position] for position in static_positions}
-    steps = partitioner.steps()
-    needs = [partitioner.needs(step) - step if isinstance(step, set) else partitioner.needs([step]) for step in steps]
-    needed = set().union(*needs)
+    # Nothing tells when a CPU tensor has changed, so those are sent with each call.
+    static = set() if capabilities.offloads else {placeholders[position] for position in static_positions}
 
     graph = Graph()
     copies: dict[Node, Node] = {}
-    for step, inputs in zip(steps, needs, strict=True):
+    for step, inputs in zip(plan.steps, plan.inputs, strict=True):
         if isinstance(step, Node):
-            for node in [*partitioner.ordered(partitioner.free_nodes_for([step]) - copies.keys()), step]:
+            for node in [*plan.ordered(plan.free_nodes_for([step]) - copies.keys()), step]:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
-            if strides := promised_strides(step):
-                copies[step] = graph.call_function(conform, (copies[step], strides))
-        elif outputs := partitioner.ordered(step & needed):
+            if isinstance(step.target, AtenOp) or promised_strides(step):
+                copies[step].target = EagerCall(step)
+        elif outputs := plan.ordered(step & plan.needed):
             region = Region(
                 device=tensors_of(outputs[0])[0].device,
                 options=options,
-                nodes=partitioner.ordered(step | partitioner.free_nodes_for(step)),
-                inputs=partitioner.ordered(inputs),
+                nodes=plan.ordered(step | plan.free_nodes_for(step)),
+                inputs=plan.ordered(inputs),
                 outputs=outputs,
                 static_inputs=static & inputs,
             )

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
+from torch_npu import npu
 from torch_npu._C import compiler as native
 from torch_npu._stats import count_compile
 from torch_npu.compiler import lowering
-from torch_npu.compiler.layout import conform, promised_strides, strides_like, traced_strides
+from torch_npu.compiler.eager_call import EagerCall
+from torch_npu.compiler.layout import strides_like, traced_strides
 from torch_npu.compiler.options import Options
 
 _log = logging.getLogger("torch_npu.compiler")
@@ -32,11 +34,15 @@ class Region:
 
     def __post_init__(self) -> None:
         self.__name__ = "npu_region"  # What FX calls it.
-        self._programs = native.Specialisations(self.device.index)
+        self._npu = self.device if self.device.type == "npu" else torch.device("npu", npu.current_device())
+        self._programs = native.Specialisations(self._npu.index)
 
     def __call__(self, *inputs: object) -> Sequence[torch.Tensor]:
-        results = self._programs.run(inputs, self._compile)
-        return self._run_eagerly(inputs) if results is None else results
+        if self.device == self._npu:
+            return self._programs.run(inputs, self._compile) or self._run_eagerly(inputs)
+        sent = tuple(given.to(self._npu) if isinstance(given, torch.Tensor) else given for given in inputs)
+        results = self._programs.run(sent, self._compile)
+        return self._run_eagerly(inputs) if results is None else [result.cpu() for result in results]
 
     def _compile(self, inputs: Sequence[object]) -> native.Program | None:
         importer = native.Importer(self.default_dtype)
@@ -54,7 +60,10 @@ class Region:
             _log.debug("A region runs op by op for these sizes: %s", refusal)
             return None
         for node in self.outputs:
-            values[node].mark_output(strides_like(traced_strides(node.meta["val"]), values[node].shape))
+            if lowering.is_update(node):
+                values[node].mark_update(values[node.all_input_nodes[0]])
+            else:
+                values[node].mark_output(strides_like(traced_strides(node.meta["val"]), values[node].shape))
         start = time.perf_counter()
         program = importer.compile(set(self.options.disabled_passes), self.options.new_dump())
         _log.debug(
@@ -72,10 +81,6 @@ class Region:
     def _run_eagerly(self, inputs: Sequence[object]) -> list[torch.Tensor]:
         values: dict[Node, Any] = dict(zip(self.inputs, inputs, strict=True))
         for node in self.nodes:
-            assert callable(node.target)
-            values[node] = node.target(
-                *map_arg(node.args, values.__getitem__), **map_arg(node.kwargs, values.__getitem__)
-            )
-            if strides := promised_strides(node):
-                values[node] = conform(values[node], strides)
+            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+            values[node] = EagerCall(node)(*args, **kwargs)
         return [values[node] for node in self.outputs]

@@ -1,0 +1,67 @@
+"""Dynamo tells of its graph breaks and failed guards only in logs. Importing this imports Dynamo."""
+
+import contextlib
+import re
+import reprlib
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo import convert_frame
+from torch._dynamo.resume_execution import ContinueExecutionCache
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase
+from torch._guards import TracingContext
+
+from torch_npu.reporting.source import Source, innermost
+
+_FRAME = re.compile(r'File "([^"]*)", line (\d+)')
+
+
+def _whole_function(code: CodeType) -> CodeType:
+    """The function that the code after a graph break is a piece of."""
+    piece = ContinueExecutionCache.generated_code_metadata.get(code)
+    return code if piece is None else piece.code
+
+
+def _describe_value(expression: str, frame: Any) -> str | None:
+    try:
+        # Dynamo wrote the expression, and has just evaluated it as a guard.
+        value = eval(expression, {"G": frame.f_globals}, dict(frame.f_locals))
+    except Exception:
+        return None
+    return "a tensor" if isinstance(value, torch.Tensor) else reprlib.repr(value)
+
+
+@contextlib.contextmanager
+def watch(
+    on_break: Callable[[str, Source], None],
+    on_recompile: Callable[[str, str, Source, Callable[[str], str | None]], None],
+) -> Iterator[None]:
+    """A break comes with Dynamo's account. A recompile comes with its guard, its function and a look at the frame."""
+    log_break = InstructionTranslatorBase.log_graph_break
+    find_reasons = convert_frame.get_and_maybe_log_recompilation_reasons
+
+    def note_break(translator: InstructionTranslatorBase, code_options: Any, reason: str, exc: Any) -> None:
+        if not exc.logged:
+            stack = getattr(exc, "real_stack", None) or TracingContext.extract_stack()
+            on_break(getattr(exc, "msg", reason), innermost((line.filename, line.lineno) for line in stack))
+        log_break(translator, code_options, reason, exc)
+
+    def note_recompile(entries: Any, frame: Any, *args: Any, **kwargs: Any) -> list[str]:
+        reasons = find_reasons(entries, frame, *args, **kwargs)
+        if reasons:
+            function = _whole_function(frame.f_code)
+            # "<compilation>: <guard>  # <comment>", and then the stack at which the value was first used.
+            guard = reasons[0].partition(": ")[2].partition("\n")[0].partition("  # ")[0].strip()
+            stack = [(filename, int(lineno)) for filename, lineno in _FRAME.findall(reasons[0])]
+            source = innermost([(function.co_filename, function.co_firstlineno), *stack])
+            on_recompile(guard, function.co_qualname, source, lambda name: _describe_value(name, frame))
+        return reasons
+
+    with (
+        mock.patch.object(InstructionTranslatorBase, "log_graph_break", note_break),
+        mock.patch.object(convert_frame, "get_and_maybe_log_recompilation_reasons", note_recompile),
+    ):
+        yield

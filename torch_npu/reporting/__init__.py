@@ -1,0 +1,1 @@
+"""What ``torch_npu.report()`` gathers, and how it is shown. Private."""

@@ -1,0 +1,68 @@
+"""The entries of a report. Their fields are those of its JSON form, so they may only be added to."""
+
+import linecache
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Entry:
+    """Something that happened at a line of the user's program. ``lineno`` is 0 if the line is not known."""
+
+    reason: str
+    filename: str
+    lineno: int
+    source: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.source = linecache.getline(self.filename, self.lineno).strip()
+
+
+@dataclass(kw_only=True)
+class Region(Entry):
+    """A run of ops that is one submission. It has no reason."""
+
+    ops: int
+    transferred_bytes: int  # For each call, if the graph is on CPU tensors.
+
+
+@dataclass(kw_only=True)
+class Refusal(Entry):
+    """An op of a graph that runs by itself, between the regions."""
+
+    op: str
+
+
+@dataclass(kw_only=True)
+class Graph(Entry):
+    """Its reason is "inference", "forward" or "backward"."""
+
+    regions: list[Region]
+    refusals: list[Refusal]
+
+
+@dataclass(kw_only=True)
+class Problem(Entry):
+    """Repeats of one problem are one entry."""
+
+    advice: str
+    count: int = 1
+
+
+@dataclass(kw_only=True)
+class GraphBreak(Problem):
+    pass
+
+
+@dataclass(kw_only=True)
+class Recompile(Problem):
+    """Its reason is the guard that failed. The values are None if the guard does not show them."""
+
+    function: str
+    old: str | None
+    new: str | None
+
+
+@dataclass(kw_only=True)
+class Fallback(Problem):
+    op: str
+    transferred_bytes: int  # By all of the calls.

@@ -1,0 +1,45 @@
+"""Turns Dynamo's accounts of graph breaks and failed guards into entries that say what to do."""
+
+import re
+from collections.abc import Callable
+
+from torch_npu.reporting.entries import GraphBreak, Recompile
+from torch_npu.reporting.source import Source
+
+_MISMATCH = re.compile(r"mismatch.*?expected (.*), (?:actual|got) (.*)", re.IGNORECASE)
+_EQUALITY = re.compile(r"([\w.\[\]'\"]+) (?:==|is) (.+)|___check_obj_id\((.+?), \d+\)")
+_BREAK_ADVICE = {
+    "print": "Print outside the compiled function, or add print to torch._dynamo.config.reorderable_logging_functions.",
+    "Data-dependent branching": "Use torch.where or torch.cond, or branch outside the compiled function.",
+    "Tensor.item": "Keep the value in a tensor, or set torch._dynamo.config.capture_scalar_outputs.",
+}
+
+
+def _field(account: str, name: str) -> str:
+    found = re.search(rf"^\s*{name}: (.*)$", account, re.MULTILINE)
+    return found[1].strip() if found else ""
+
+
+def graph_break(account: str, source: Source) -> GraphBreak:
+    title = account.strip().partition("\n")[0]
+    reason = ": ".join(filter(None, [title, _field(account, "Explanation")]))
+    advice = next((advice for key, advice in _BREAK_ADVICE.items() if re.search(rf"\b{key}\b", reason)), None)
+    return GraphBreak(
+        reason, *source, advice=advice or _field(account, "Hint") or "Move this out of the compiled code."
+    )
+
+
+def recompile(guard: str, function: str, source: Source, value_of: Callable[[str], str | None]) -> Recompile:
+    """``value_of`` gives the present value of an expression that the guard names."""
+    old = new = None
+    advice = "Keep this the same between calls, or accept one compilation for each value."
+    if mismatch := _MISMATCH.search(guard):
+        old, new = mismatch.groups()
+        if "size mismatch" in guard:
+            advice = "Pass dynamic=True to torch.compile, or call torch._dynamo.mark_dynamic on this dimension."
+        elif "stride mismatch" in guard:
+            advice = "Give the tensor the same layout in each call, for example with contiguous()."
+    elif equality := _EQUALITY.match(guard):
+        old, new = equality[2], value_of(equality[1] or equality[3])
+        advice = "Keep this value the same between calls. If it is a number, pass it as a tensor."
+    return Recompile(guard, *source, advice=advice, function=function, old=old, new=new)
