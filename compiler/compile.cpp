@@ -52,26 +52,39 @@ class Pipeline {
     if (!schedule.overwrites.empty()) run("protect_inputs", protect_inputs, schedule);
     const MemoryPlan plan = plan_memory(schedule, is_enabled("reuse_memory"));
     verify(schedule, plan);
-    return {{encode(std::move(schedule), plan)}, plan.peak_live_bytes};
+    Compilation compilation = assemble(std::move(schedule), plan);
+    for (const auto& [id, strides, overwrites] : graph.outputs) {
+      compilation.example.results.push_back(
+          {graph[id].dtype, examples(graph[id].shape), examples(strides), overwrites});
+      compilation.result_sizes.push_back(graph[id].shape);
+      compilation.result_strides.push_back(strides);
+    }
+    return compilation;
   }
 
  private:
-  Program encode(Schedule schedule, const MemoryPlan& plan) const {
-    Program program{schedule.arguments, plan.arena_bytes};
+  Compilation assemble(Schedule schedule, const MemoryPlan& plan) const {
+    Compilation compilation{.peak_live_bytes = plan.peak_live_bytes, .arena_bytes = plan.arena_bytes};
+    Program& program = compilation.example.executable.main;
+    program.arena_bytes = plan.arena_bytes.example();
+    for (const auto& [kind, size_bytes] : schedule.arguments) {
+      program.arguments.push_back({kind, size_bytes.example()});
+      compilation.argument_bytes.push_back(size_bytes);
+    }
     const auto arena = std::ssize(program.arguments);
     for (Task& task : schedule.tasks) {
-      isa::for_each_operand(task.instruction, [&](isa::Operand& operand, isa::Access) {
+      isa::for_each_operand(task.instruction, [&](sized::Operand& operand, isa::Access) {
         if (operand.buffer < arena) return;
         operand.offset += plan.offset_bytes[operand.buffer - arena] / size_bytes(operand.dtype);
         operand.buffer = arena;
       });
-      if (const isa::Vector* copy = as_plain_copy(task.instruction)) {
-        task.instruction = isa::Copy{copy->inputs[0], copy->outputs[0]};
+      if (const sized::Vector* copy = as_plain_copy(task.instruction)) {
+        task.instruction = sized::Copy{copy->inputs[0], copy->outputs[0]};
       }
-      isa::encode(task.instruction, program.words);
+      encode(task.instruction, program.words, compilation.sized_words);
       program.origins.push_back(describe_origins(task, origins_));
     }
-    return program;
+    return compilation;
   }
 
   const OriginNames& origins_;
@@ -107,12 +120,14 @@ Compilation compile(Graph graph, const OriginNames& origins, const Options& opti
   }
   Compilation compilation = pipeline.generate(std::move(graph));
 
+  Executable& executable = compilation.example.executable;
   const Options quiet{options.disabled_passes};
   for (FoldedConstant& constant : constants) {
-    Program program = Pipeline(origins, quiet).generate(std::move(constant.graph)).executable.main;
-    compilation.executable.constants.push_back({std::move(program), std::move(constant.sources)});
+    Compilation own = Pipeline(origins, quiet).generate(std::move(constant.graph));
+    NPU_VERIFY(own.sized_words.empty(), "a derived constant has a size that is not fixed");
+    executable.constants.push_back({std::move(own.example.executable.main), std::move(constant.sources)});
   }
-  if (options.dump) options.dump("disassembly", disassemble(compilation.executable));
+  if (options.dump) options.dump("disassembly", disassemble(executable));
   return compilation;
 }
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "compiler/ir/graph.h"
-#include "device_model/program/executable.h"
+#include "device_model/program/guarded_executable.h"
 
 namespace npu::compiler {
 
@@ -17,9 +17,16 @@ struct Options {
 };
 
 struct Compilation {
-  // Its arguments are the graph's inputs, then its outputs.
-  Executable executable;
+  // At the example sizes. Its arguments are the graph's inputs, then its outputs.
+  Instance example;
   int64_t peak_live_bytes = 0;
+
+  // The sizes in `example`, for `guarded`.
+  std::vector<std::pair<int64_t, Size>> sized_words;
+  Shape argument_bytes;
+  Size arena_bytes;
+  std::vector<Shape> result_sizes;
+  std::vector<Shape> result_strides;
 };
 
 std::vector<std::string> optional_passes();

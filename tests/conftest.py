@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import uuid
 
 import pytest
 import torch
@@ -13,7 +14,8 @@ os.environ["TORCH_NPU_DEVICE_COUNT"] = "2"
 
 
 @pytest.fixture(autouse=True)
-def fresh_state():
+def fresh_state(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TORCH_NPU_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex))
     torch.manual_seed(0)
     torch_npu.reset_stats()
 
@@ -27,6 +29,7 @@ def run_script():
 
     def run(source, **environment):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("TORCH_NPU_")}
+        inherited["TORCH_NPU_CACHE_DIR"] = os.environ["TORCH_NPU_CACHE_DIR"]
         command = [sys.executable, "-c", textwrap.dedent(source)]
         done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True, timeout=600)
         assert done.returncode == 0, done.stderr

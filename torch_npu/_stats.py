@@ -1,7 +1,7 @@
 """Process-wide counts of what the device has done."""
 
 import threading
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from torch_npu import _C
 
@@ -11,10 +11,11 @@ class Stats(TypedDict):
     instructions: int
     fallbacks: dict[str, int]
     compiles: int
+    cache_hits: int
 
 
 _lock = threading.Lock()
-_compiles = 0
+_regions = {"compiles": 0, "cache_hits": 0}
 _counters_at_reset = (0, 0)
 
 
@@ -22,7 +23,8 @@ def stats() -> Stats:
     """Waits for every device, then returns the counts since the last ``reset_stats()``.
 
     ``submissions`` counts commands written to the queues, ``instructions`` the instructions in them, ``fallbacks`` the
-    calls of each op that ran on the CPU, and ``compiles`` the graphs that ``torch.compile`` built for the NPU.
+    calls of each op that ran on the CPU, ``compiles`` the executables that ``torch.compile`` built for the NPU, and
+    ``cache_hits`` those that it took from the cache instead.
     """
     _C.synchronize_all_devices()
     with _lock:
@@ -31,21 +33,21 @@ def stats() -> Stats:
             submissions=submissions - _counters_at_reset[0],
             instructions=instructions - _counters_at_reset[1],
             fallbacks=_C.fallback_counts(),
-            compiles=_compiles,
+            compiles=_regions["compiles"],
+            cache_hits=_regions["cache_hits"],
         )
 
 
 def reset_stats() -> None:
     """Waits for every device, then zeroes the counts. An op that has warned of its fallback will warn again."""
-    global _compiles, _counters_at_reset
+    global _counters_at_reset
     _C.synchronize_all_devices()
     with _lock:
         _counters_at_reset = _C.counters()
-        _compiles = 0
+        _regions.update(compiles=0, cache_hits=0)
         _C.reset_fallback_counts()
 
 
-def count_compile() -> None:
-    global _compiles
+def count(event: Literal["compiles", "cache_hits"]) -> None:
     with _lock:
-        _compiles += 1
+        _regions[event] += 1

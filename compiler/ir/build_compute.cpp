@@ -1,6 +1,4 @@
 // The builder's arithmetic: the vector and matrix engines' ops.
-#include <utility>
-
 #include "compiler/ir/builder.h"
 
 namespace npu::compiler {
@@ -21,12 +19,12 @@ Value channels_last(Value image, const isa::Window& window) {
     NPU_SUPPORTS(std::max({axis.size, axis.stride, axis.padding, axis.dilation}) <= isa::kMaxWindowValue,
                  "a window's size, stride, padding or dilation is over ", isa::kMaxWindowValue);
   }
-  NPU_SUPPORTS(image.size(2) * image.size(3) <= INT32_MAX, "an image has more than 2^31 pixels");
+  NPU_SUPPORTS((image.size(2) * image.size(3)).example() <= INT32_MAX, "an image has more than 2^31 pixels");
   return permute(f32_operand(image), {0, 2, 3, 1});
 }
 
 // A view of the last elementwise steps is those steps on views, which can then fuse with what reads it.
-Value view_through_maps(Value source, const op::View& part, const Dims& shape, int depth = 4) {
+Value view_through_maps(Value source, const op::View& part, const Shape& shape, int depth = 4) {
   if (depth == 0 || !source.node().is<op::Map>()) return view(source, part, shape);
   std::vector<Value> inputs;
   inputs.reserve(source.node().inputs.size());
@@ -40,13 +38,14 @@ Value view_through_maps(Value source, const op::View& part, const Dims& shape, i
 Value reduce_in_pieces(VectorOp function, Value source, const Dims& axes) {
   constexpr int64_t kPieceElements = 16 << 10;
   const int64_t axis = axes[0];
-  const int64_t size = source.size(axis);
-  const int64_t length = std::max<int64_t>(1, kPieceElements * size / element_count(permuted(source.shape(), axes)));
+  const int64_t size = source.size(axis).fixed();
+  const int64_t length =
+      std::max<int64_t>(1, kPieceElements * size / element_count(permuted(source.shape(), axes)).fixed());
   op::View pieces = identity_view(source.rank());
   pieces.steps[axis] = length;
   pieces.sources.insert(pieces.sources.begin() + axis + 1, axis);
   pieces.steps.insert(pieces.steps.begin() + axis + 1, 1);
-  Dims shape = source.shape();
+  Shape shape = source.shape();
   shape[axis] = size / length;
   shape.insert(shape.begin() + axis + 1, length);
   Dims within = axes;
@@ -65,10 +64,10 @@ Value reduce_in_pieces(VectorOp function, Value source, const Dims& axes) {
 }  // namespace
 
 Value map(VectorOp function, std::vector<Value> arguments) {
-  Dims shape = arguments.at(0).shape();
+  Shape shape = arguments.at(0).shape();
   std::vector<DType> types;
   for (const Value argument : arguments) {
-    if (argument.node().shape != shape) shape = broadcast_shapes(shape, argument.node().shape);
+    if (!is_same(argument.node().shape, shape)) shape = broadcast_shapes(shape, argument.node().shape);
     types.push_back(argument.dtype());
   }
   const DType dtype = form_of(function) == VectorForm::kCompare ? DType::kBool : types.back();
@@ -90,7 +89,7 @@ Value convert(Value source, DType dtype) {
 }
 
 Value reduce(VectorOp function, Value source, Dims axes) {
-  Dims shape = source.shape();
+  Shape shape = source.shape();
   std::erase_if(axes, [&](int64_t axis) { return shape.at(axis) == 1; });
   if (axes.empty()) return source;
   std::ranges::sort(axes);
@@ -100,8 +99,9 @@ Value reduce(VectorOp function, Value source, Dims axes) {
               "the greatest or least element of an empty dimension is undefined");
     return constant(source.graph(), function == VectorOp::kReduceProd ? 1 : 0, source.dtype(), shape);
   }
-  const int64_t rows = element_count(shape);
-  if (rows < kFewRows && source.count() > rows * kLongRow) return reduce_in_pieces(function, source, axes);
+  const Size rows = element_count(shape);
+  if (source.count().is_fixed() && rows < kFewRows && source.count() > rows * kLongRow)
+    return reduce_in_pieces(function, source, axes);
   return emit(source.graph(), op::Reduce{function, std::move(axes)}, source.dtype(), shape, {source});
 }
 
@@ -109,9 +109,9 @@ Value scan(ScanKind kind, Value source, int64_t axis) {
   return emit(source.graph(), op::Scan{kind, axis}, source.dtype(), source.shape(), {source});
 }
 
-Value sorted_order(Value source, int64_t axis, int64_t count, op::Sort settings) {
+Value sorted_order(Value source, int64_t axis, Size count, op::Sort settings) {
   const Value rows = transpose(source, axis, source.rank() - 1);
-  Dims shape = rows.shape();
+  Shape shape = rows.shape();
   shape.back() = count;
   return transpose(emit(source.graph(), settings, DType::kI64, shape, {rows}), axis, source.rank() - 1);
 }
@@ -121,18 +121,18 @@ Value softmax(Value source, int64_t axis, bool zero_hidden_rows) {
 }
 
 Value matmul(Value a, Value b) {
-  const Dims left = a.shape();
-  const Dims right = b.shape();
+  const Shape left = a.shape();
+  const Shape right = b.shape();
   NPU_CHECK(a.rank() >= 2 && b.rank() >= 2 && left.back() == right[right.size() - 2], "shapes cannot be multiplied (",
             to_string(left), " and ", to_string(right), ")");
-  const Dims batch = broadcast_shapes({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
-  const auto batched = [&](int64_t rows, int64_t columns) {
-    Dims shape = batch;
+  const Shape batch = broadcast_shapes({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+  const auto batched = [&](Size rows, Size columns) {
+    Shape shape = batch;
     shape.insert(shape.end(), {rows, columns});
     return shape;
   };
-  const int64_t rows = left[left.size() - 2];
-  const int64_t depth = left.back();
+  const Size rows = left[left.size() - 2];
+  const Size depth = left.back();
   const bool is_wide = !is_matrix_type(a.dtype());
   a = broadcast(widen(a), batched(rows, depth));
   b = broadcast(is_wide ? widen(b) : matrix_operand(b), batched(depth, right.back()));
@@ -141,18 +141,19 @@ Value matmul(Value a, Value b) {
 }
 
 Value pack(Value matrix) {
-  Dims shape = matrix.shape();
+  Shape shape = matrix.shape();
   shape.insert(shape.end() - 2, ceil_div(shape.back(), isa::kPanelColumns));
   shape.back() = isa::kPanelColumns;
   const int64_t rows = matrix.rank() - 1;
-  const int64_t depth = std::exchange(shape[rows], isa::panel_rows(shape[rows]));
+  const Size depth = shape[rows];
+  if (depth.is_fixed()) shape[rows] = isa::panel_rows(depth.fixed());
   return slice(emit(matrix.graph(), op::Pack{}, DType::kF32, shape, {matrix_operand(matrix)}), rows, 0, depth);
 }
 
-Value convolution(Value image, Value weight, const isa::Window& window, int64_t out_height, int64_t out_width,
+Value convolution(Value image, Value weight, const isa::Window& window, Size out_height, Size out_width,
                   int64_t groups) {
-  const int64_t batch = image.size(0);
-  const int64_t filters = weight.size(0);
+  const Size batch = image.size(0);
+  const Size filters = weight.size(0);
   NPU_CHECK(groups > 0 && filters % groups == 0 && weight.size(1) * groups == image.size(1), "Given groups=", groups,
             ", weight of size ", to_string(weight.shape()), ", expected input", to_string(image.shape()), " to have ",
             weight.size(1) * groups, " channels, and the filters to divide among the groups");
@@ -162,7 +163,7 @@ Value convolution(Value image, Value weight, const isa::Window& window, int64_t 
   }
   const bool depthwise = groups > 1 && weight.size(1) == 1 && filters == groups;
   if (depthwise) groups = 1;
-  const int64_t columns = filters / groups;
+  const Size columns = filters / groups;
   const Value split = reshape(weight, {groups, columns, weight.size(1), window.taps()});
   const Value matrix = reshape(permute(split, {0, 3, 2, 1}), {groups, window.taps() * weight.size(1), columns});
   const auto method = depthwise ? op::Convolution::Method::kDepthwise : op::Convolution::Method::kDirect;
@@ -171,8 +172,8 @@ Value convolution(Value image, Value weight, const isa::Window& window, int64_t 
   return permute(reshape(transpose(product, 0, 1), {batch, out_height, out_width, filters}), {0, 3, 1, 2});
 }
 
-Value pool(PoolKind kind, Value image, const isa::Window& window, int64_t out_height, int64_t out_width) {
-  const Dims shape{image.size(0), out_height, out_width, image.size(1)};
+Value pool(PoolKind kind, Value image, const isa::Window& window, Size out_height, Size out_width) {
+  const Shape shape{image.size(0), out_height, out_width, image.size(1)};
   NPU_CHECK(image.count() > 0 || element_count(shape) == 0, "cannot pool the empty image ", to_string(image.shape()));
   const DType dtype = kind == PoolKind::kArgmax ? DType::kI64 : DType::kF32;
   return permute(emit(image.graph(), op::Pool{kind, window}, dtype, shape, {channels_last(image, window)}),
@@ -183,13 +184,13 @@ Value attention(Value query, Value key, Value value, std::optional<Value> keep, 
                 op::Attention settings) {
   NPU_CHECK(query.rank() == 4 && key.rank() == 4 && value.rank() == 4 && key.size(0) == query.size(0) &&
                 key.size(3) == query.size(3) && value.size(0) == key.size(0) && value.size(1) == key.size(1) &&
-                value.size(2) == key.size(2) && query.size(1) % std::max<int64_t>(key.size(1), 1) == 0,
+                value.size(2) == key.size(2) && query.size(1) % std::max<Size>(key.size(1), 1) == 0,
             "the query ", to_string(query.shape()), ", key ", to_string(key.shape()), " and value ",
             to_string(value.shape()), " do not fit together");
-  const Dims shape{query.size(0), query.size(1), query.size(2), value.size(3)};
+  const Shape shape{query.size(0), query.size(1), query.size(2), value.size(3)};
   if (value.count() == 0) return constant(query.graph(), 0, DType::kF32, shape);
   NPU_SUPPORTS(query.size(3) > 0, "the heads have size 0");
-  const Dims scores{query.size(0), query.size(1), query.size(2), key.size(2)};
+  const Shape scores{query.size(0), query.size(1), query.size(2), key.size(2)};
   std::vector<Value> inputs{f32_operand(query), matrix_operand(key), matrix_operand(value)};
   if (keep) inputs.push_back(broadcast(*keep, scores));
   if (bias) inputs.push_back(broadcast(f32_operand(*bias), scores));

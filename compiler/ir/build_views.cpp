@@ -5,15 +5,16 @@
 
 namespace npu::compiler {
 
-Value emit(Graph& graph, Op op, DType dtype, Dims shape, const std::vector<Value>& inputs) {
+Value emit(Graph& graph, Op op, DType dtype, Shape shape, const std::vector<Value>& inputs) {
   NPU_SUPPORTS(std::ssize(shape) <= isa::kMaxRank, "a tensor has more than ", isa::kMaxRank, " dimensions");
   const bool is_empty = std::ranges::count(shape, 0) > 0;
   int64_t count = 1;
-  for (const int64_t size : shape) {
+  for (const Size size : shape) {
     NPU_CHECK(size >= 0, "the shape ", to_string(shape), " has a negative dimension");
     if (is_empty) continue;
-    NPU_CHECK(size <= isa::kMaxElements / count, "the shape ", to_string(shape), " has more than 2^48 elements");
-    count *= size;
+    NPU_CHECK(size.example() <= isa::kMaxElements / count, "the shape ", to_string(shape),
+              " has more than 2^48 elements");
+    count *= size.example();
   }
   Node node{std::move(op), dtype, std::move(shape), {}, graph.origin};
   if (is_empty && !node.is<op::Input>()) {
@@ -24,17 +25,25 @@ Value emit(Graph& graph, Op op, DType dtype, Dims shape, const std::vector<Value
   return {graph, graph.add(std::move(node))};
 }
 
-Value add_input(Graph& graph, DType dtype, Dims shape, Dims strides, op::Input::Kind kind) {
+Value add_input(Graph& graph, DType dtype, Shape shape, Shape strides, op::Input::Kind kind) {
   return emit(graph, op::Input{graph.input_count++, kind, std::move(strides)}, dtype, std::move(shape));
 }
 
-void add_output(Value value, Dims strides, int overwrites) {
+void add_output(Value value, Shape strides, int overwrites) {
   value.graph().outputs.push_back({value.id(), std::move(strides), overwrites});
 }
 
-Value iota(Graph& graph, int64_t count) { return emit(graph, op::Iota{}, DType::kI64, {count}); }
+// An element of an iota is its own offset, which an operand may have as an expression.
+Value constant(Graph& graph, Size value, DType dtype, Shape shape) {
+  if (value.is_fixed()) return constant(graph, value.example(), dtype, std::move(shape));
+  const Value number =
+      value < 0 ? map(VectorOp::kNeg, {constant(graph, -value, DType::kI64)}) : pick(iota(graph, value + 2), 0, value);
+  return broadcast(convert(number, dtype), std::move(shape));
+}
 
-Value random_numbers(Value seed, Value position, DType dtype, Dims shape) {
+Value iota(Graph& graph, Size count) { return emit(graph, op::Iota{}, DType::kI64, {count}); }
+
+Value random_numbers(Value seed, Value position, DType dtype, Shape shape) {
   return emit(seed.graph(), op::Random{}, dtype, std::move(shape), {reshape(seed, {1}), reshape(position, {1})});
 }
 
@@ -44,7 +53,7 @@ std::optional<double> constant_value(Value value) {
 }
 
 op::View identity_view(int64_t rank) {
-  op::View view{Dims(rank), Dims(rank, 1), Dims(rank, 0)};
+  op::View view{Dims(rank), Dims(rank, 1), Shape(rank)};
   std::iota(view.sources.begin(), view.sources.end(), 0);
   return view;
 }
@@ -63,11 +72,11 @@ op::View compose(const op::View& outer, const op::View& inner) {
   return both;
 }
 
-Value view(Value source, op::View view, Dims shape) {
+Value view(Value source, op::View view, Shape shape) {
   if (const auto* known = source.node().as<op::Constant>()) {
     return emit(source.graph(), *known, source.dtype(), std::move(shape));
   }
-  bool is_identity = shape == source.node().shape && std::ranges::count(view.starts, 0) == source.rank();
+  bool is_identity = is_same(shape, source.node().shape) && is_same(view.starts, Shape(source.rank()));
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     is_identity &= shape[axis] == 1 || (view.sources[axis] == axis && view.steps[axis] == 1);
     if (shape[axis] == 1) view.sources[axis] = op::View::kRepeat;
@@ -76,8 +85,8 @@ Value view(Value source, op::View view, Dims shape) {
   return is_identity ? source : emit(source.graph(), std::move(view), source.dtype(), std::move(shape), {source});
 }
 
-Value reshape(Value source, Dims shape) {
-  if (shape == source.node().shape) return source;
+Value reshape(Value source, Shape shape) {
+  if (is_same(shape, source.node().shape)) return source;
   const auto* known = source.node().as<op::Constant>();
   const Value result = known != nullptr
                            ? emit(source.graph(), *known, source.dtype(), std::move(shape))
@@ -101,38 +110,40 @@ Value transpose(Value source, int64_t first, int64_t second) {
   return permute(source, order);
 }
 
-Value slice(Value source, int64_t axis, int64_t start, int64_t count, int64_t step) {
+Value slice(Value source, int64_t axis, Size start, Size count, int64_t step) {
   NPU_CHECK(count == 0 || (start >= 0 && step > 0 && start + (count - 1) * step < source.size(axis)),
             "a slice leaves dimension ", axis, " of ", to_string(source.shape()));
   op::View part = identity_view(source.rank());
   part.starts[axis] = start;
   part.steps[axis] = step;
-  Dims shape = source.shape();
+  Shape shape = source.shape();
   shape[axis] = count;
   return view(source, std::move(part), std::move(shape));
 }
 
-Value pick(Value source, int64_t axis, int64_t index) {
+Value pick(Value source, int64_t axis, Size index) {
   NPU_REQUIRE(OutOfRange, index >= 0 && index < source.size(axis), "index ", index, " is out of range for dimension ",
               axis, " of ", to_string(source.shape()));
   op::View part = identity_view(source.rank());
   part.starts[axis] = index;
-  Dims shape = source.shape();
-  for (Dims* dims : {&part.sources, &part.steps, &shape}) dims->erase(dims->begin() + axis);
+  Shape shape = source.shape();
+  for (Dims* dims : {&part.sources, &part.steps}) dims->erase(dims->begin() + axis);
+  shape.erase(shape.begin() + axis);
   return view(source, std::move(part), std::move(shape));
 }
 
 Value unsqueeze(Value source, int64_t axis) {
   op::View wider = identity_view(source.rank());
-  Dims shape = source.shape();
-  for (Dims* dims : {&wider.sources, &wider.steps, &shape}) dims->insert(dims->begin() + axis, 1);
+  Shape shape = source.shape();
+  for (Dims* dims : {&wider.sources, &wider.steps}) dims->insert(dims->begin() + axis, 1);
+  shape.insert(shape.begin() + axis, 1);
   return view(source, std::move(wider), std::move(shape));
 }
 
-Value broadcast(Value source, Dims shape) {
-  if (shape == source.node().shape) return source;
+Value broadcast(Value source, Shape shape) {
+  if (is_same(shape, source.node().shape)) return source;
   const int64_t added = std::ssize(shape) - source.rank();
-  op::View spread{Dims(shape.size(), op::View::kRepeat), Dims(shape.size(), 1), Dims(source.rank(), 0)};
+  op::View spread{Dims(shape.size(), op::View::kRepeat), Dims(shape.size(), 1), Shape(source.rank())};
   for (int64_t axis = 0; axis < source.rank(); ++axis) {
     NPU_CHECK(added >= 0 && (source.size(axis) == 1 || source.size(axis) == shape[added + axis]), "cannot broadcast ",
               to_string(source.shape()), " to ", to_string(shape));
@@ -141,27 +152,27 @@ Value broadcast(Value source, Dims shape) {
   return view(source, std::move(spread), std::move(shape));
 }
 
-Dims broadcast_shapes(const Dims& first, const Dims& second) {
-  Dims shape(std::max(first.size(), second.size()));
+Shape broadcast_shapes(const Shape& first, const Shape& second) {
+  Shape shape(std::max(first.size(), second.size()));
   for (size_t back = 1; back <= shape.size(); ++back) {
-    const int64_t a = back <= first.size() ? first[first.size() - back] : 1;
-    const int64_t b = back <= second.size() ? second[second.size() - back] : 1;
-    NPU_CHECK(a == b || a == 1 || b == 1, "The size of tensor a (", a, ") must match the size of tensor b (", b,
-              ") at non-singleton dimension ", shape.size() - back, ": the shapes are ", to_string(first), " and ",
-              to_string(second));
-    shape[shape.size() - back] = a == 1 ? b : a;
+    const Size a = back <= first.size() ? first[first.size() - back] : 1;
+    const Size b = back <= second.size() ? second[second.size() - back] : 1;
+    NPU_CHECK(is_same(a, b) || a == 1 || b == 1 || a == b, "The size of tensor a (", a,
+              ") must match the size of tensor b (", b, ") at non-singleton dimension ", shape.size() - back,
+              ": the shapes are ", to_string(first), " and ", to_string(second));
+    shape[shape.size() - back] = !is_same(a, b) && a == 1 ? b : a;
   }
   return shape;
 }
 
 Value concatenate(const std::vector<Value>& pieces, int64_t axis) {
   const Value first = pieces.at(0);
-  Dims shape = first.shape();
+  Shape shape = first.shape();
   shape.at(axis) = 0;
   op::Assemble assemble;
   std::vector<Value> inputs;
   for (const Value piece : pieces) {
-    Dims expected = shape;
+    Shape expected = shape;
     if (piece.rank() == first.rank()) expected[axis] = piece.size(axis);
     NPU_CHECK(piece.shape() == expected, "Sizes of tensors must match except in dimension ", axis, ", but got ",
               to_string(first.shape()), " and ", to_string(piece.shape()));
@@ -174,18 +185,18 @@ Value concatenate(const std::vector<Value>& pieces, int64_t axis) {
   return inputs.size() == 1 ? inputs[0] : emit(first.graph(), std::move(assemble), first.dtype(), shape, inputs);
 }
 
-Value pad(Value source, const Dims& before, const Dims& after, uint64_t bits) {
-  Dims shape = source.shape();
+Value pad(Value source, const Shape& before, const Shape& after, uint64_t bits) {
+  Shape shape = source.shape();
   for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] += before.at(axis) + after.at(axis);
-  if (shape == source.node().shape) return source;
+  if (is_same(shape, source.node().shape)) return source;
   if (source.count() == 0) return emit(source.graph(), op::Constant{bits}, source.dtype(), shape);
   return emit(source.graph(), op::Pad{before, bits}, source.dtype(), shape, {source});
 }
 
 Value gather(Value source, std::vector<Value> indices, bool wrap_negative) {
-  Dims source_shape = source.shape();
-  const Dims indexed(source_shape.end() - std::ssize(indices), source_shape.end());
-  Dims shape(source_shape.begin(), source_shape.end() - std::ssize(indices));
+  Shape source_shape = source.shape();
+  const Shape indexed(source_shape.end() - std::ssize(indices), source_shape.end());
+  Shape shape(source_shape.begin(), source_shape.end() - std::ssize(indices));
   for (const Value index : indices) shape = broadcast_shapes(shape, index.shape());
   if (element_count(shape) == 0) return constant(source.graph(), 0, source.dtype(), shape);
   NPU_REQUIRE(OutOfRange, element_count(indexed) > 0, "every index is out of range for a dimension of size 0");
@@ -197,7 +208,7 @@ Value gather(Value source, std::vector<Value> indices, bool wrap_negative) {
 }
 
 Value scatter(Value base, Value source, std::vector<Value> indices, op::Scatter places) {
-  Dims shape = broadcast_shapes(Dims(places.walked.size(), 1), source.shape());
+  Shape shape = broadcast_shapes(Shape(places.walked.size(), 1), source.shape());
   for (const Value index : indices) shape = broadcast_shapes(shape, index.shape());
   if (element_count(shape) == 0) return base;
   NPU_REQUIRE(OutOfRange, base.count() > 0, "every index is out of range for a dimension of size 0");

@@ -22,10 +22,10 @@ class Value {
   const Node& node() const { return (*graph_)[id_]; }
   Value input(size_t index) const { return {*graph_, node().inputs[index]}; }
   DType dtype() const { return node().dtype; }
-  Dims shape() const { return node().shape; }
+  Shape shape() const { return node().shape; }
   int64_t rank() const { return node().rank(); }
-  int64_t size(int64_t axis) const { return node().shape.at(axis); }
-  int64_t count() const { return element_count(node().shape); }
+  Size size(int64_t axis) const { return node().shape.at(axis); }
+  Size count() const { return element_count(node().shape); }
 
  private:
   Graph* graph_;
@@ -33,37 +33,39 @@ class Value {
 };
 
 // Adds a node as it is. The functions below check and infer what this takes on trust.
-Value emit(Graph& graph, Op op, DType dtype, Dims shape, const std::vector<Value>& inputs = {});
+Value emit(Graph& graph, Op op, DType dtype, Shape shape, const std::vector<Value>& inputs = {});
 
 // Sources.
-Value add_input(Graph& graph, DType dtype, Dims shape, Dims strides, op::Input::Kind kind = op::Input::Kind::kVariable);
-void add_output(Value value, Dims strides, int overwrites = -1);
+Value add_input(Graph& graph, DType dtype, Shape shape, Shape strides,
+                op::Input::Kind kind = op::Input::Kind::kVariable);
+void add_output(Value value, Shape strides, int overwrites = -1);
 template <class Number>
-Value constant(Graph& graph, Number value, DType dtype, Dims shape = {}) {
+Value constant(Graph& graph, Number value, DType dtype, Shape shape = {}) {
   return emit(graph, op::Constant{to_immediate(value, dtype)}, dtype, std::move(shape));
 }
+Value constant(Graph& graph, Size value, DType dtype, Shape shape = {});
 // The i64 values 0 to `count` - 1.
-Value iota(Graph& graph, int64_t count);
+Value iota(Graph& graph, Size count);
 // Uniform over [0, 1) in f32 or f64, or over all of i64. The two i64 values say where in which sequence to start.
-Value random_numbers(Value seed, Value position, DType dtype, Dims shape);
+Value random_numbers(Value seed, Value position, DType dtype, Shape shape);
 // The value of every element, if `value` is a constant.
 std::optional<double> constant_value(Value value);
 
 // Views. They move no data unless a later instruction needs another layout.
-Value view(Value source, op::View view, Dims shape);
+Value view(Value source, op::View view, Shape shape);
 op::View identity_view(int64_t rank);
 // The one view that does `inner` and then `outer`.
 op::View compose(const op::View& outer, const op::View& inner);
-Value reshape(Value source, Dims shape);
+Value reshape(Value source, Shape shape);
 Value permute(Value source, const Dims& order);
 Value transpose(Value source, int64_t first, int64_t second);
 // `count` elements of `axis`, all in range. `step` is positive.
-Value slice(Value source, int64_t axis, int64_t start, int64_t count, int64_t step = 1);
+Value slice(Value source, int64_t axis, Size start, Size count, int64_t step = 1);
 // One element of `axis`, which is dropped.
-Value pick(Value source, int64_t axis, int64_t index);
+Value pick(Value source, int64_t axis, Size index);
 Value unsqueeze(Value source, int64_t axis);
-Value broadcast(Value source, Dims shape);
-Dims broadcast_shapes(const Dims& first, const Dims& second);
+Value broadcast(Value source, Shape shape);
+Shape broadcast_shapes(const Shape& first, const Shape& second);
 
 // Elementwise. Arguments broadcast, and have the types that the ISA table gives for the op.
 Value map(VectorOp function, std::vector<Value> arguments);
@@ -75,10 +77,13 @@ constexpr DType compute_type(DType dtype) {
 }
 inline Value widen(Value source) { return convert(source, compute_type(source.dtype())); }
 inline Value constant_like(Value model, double value) { return constant(model.graph(), value, model.dtype()); }
+inline Value constant_like(Value model, Size value) { return constant(model.graph(), value, model.dtype()); }
 
 #define NPU_VALUE_OPERATOR(symbol, function)                                                 \
   inline Value operator symbol(Value a, Value b) { return map(VectorOp::function, {a, b}); } \
   inline Value operator symbol(Value a, double b) { return a symbol constant_like(a, b); }   \
+  inline Value operator symbol(Value a, Size b) { return a symbol constant_like(a, b); }     \
+  inline Value operator symbol(Size a, Value b) { return constant_like(b, a) symbol b; }     \
   inline Value operator symbol(double a, Value b) { return constant_like(b, a) symbol b; }
 NPU_VALUE_OPERATOR(+, kAdd)
 NPU_VALUE_OPERATOR(-, kSub)
@@ -90,14 +95,14 @@ NPU_VALUE_OPERATOR(/, kDiv)
 Value reduce(VectorOp function, Value source, Dims axes);
 Value scan(ScanKind kind, Value source, int64_t axis);
 // The positions of the first `count` elements along `axis`, in sorted order.
-Value sorted_order(Value source, int64_t axis, int64_t count, op::Sort settings);
+Value sorted_order(Value source, int64_t axis, Size count, op::Sort settings);
 // With `zero_hidden_rows`, a row of minus infinities gives zeros and not NaN.
 Value softmax(Value source, int64_t axis, bool zero_hidden_rows = false);
 
 // Data movement, on any type.
 Value concatenate(const std::vector<Value>& pieces, int64_t axis);
 // `bits` is an immediate of the source's type. No amount is negative.
-Value pad(Value source, const Dims& before, const Dims& after, uint64_t bits);
+Value pad(Value source, const Shape& before, const Shape& after, uint64_t bits);
 // out[d] = source[d, indices[0][d], indices[1][d], ...]. The i64 indices, and the axes of `source` before its last
 // `indices.size()`, broadcast to one shape.
 Value gather(Value source, std::vector<Value> indices, bool wrap_negative);
@@ -112,10 +117,10 @@ Value matmul(Value a, Value b);
 constexpr bool is_matrix_type(DType dtype) { return compute_type(dtype) == DType::kF32; }
 Value pack(Value matrix);
 // [I, C, H, W] by [N, C / groups, y, x], giving [I, N, out_height, out_width].
-Value convolution(Value image, Value weight, const isa::Window& window, int64_t out_height, int64_t out_width,
+Value convolution(Value image, Value weight, const isa::Window& window, Size out_height, Size out_width,
                   int64_t groups);
 // [I, C, H, W] to [I, C, out_height, out_width]. `argmax` gives i64.
-Value pool(PoolKind kind, Value image, const isa::Window& window, int64_t out_height, int64_t out_width);
+Value pool(PoolKind kind, Value image, const isa::Window& window, Size out_height, Size out_width);
 // [B, H, S, D], [B, G, T, D] and [B, G, T, E], giving [B, H, S, E]. The masks broadcast to [B, H, S, T].
 Value attention(Value query, Value key, Value value, std::optional<Value> keep, std::optional<Value> bias,
                 op::Attention settings);

@@ -1,6 +1,7 @@
 #include <sstream>
 
 #include "compiler/ir/graph.h"
+#include "compiler/ir/size_table.h"
 #include "device_model/isa/disassembler.h"
 
 namespace npu::compiler {
@@ -33,7 +34,7 @@ struct AttributePrinter {
     out << " before=" << to_string(pad.before) << " with " << isa::immediate_to_string(pad.bits, dtype);
   }
   void operator()(const op::Assemble& assemble) const {
-    for (const Dims& start : assemble.starts) out << ' ' << to_string(start);
+    for (const Shape& start : assemble.starts) out << ' ' << to_string(start);
   }
   void operator()(const op::Pool& pool) const { out << ' ' << name_of(pool.kind) << ' ' << pool.window; }
   void operator()(const op::Convolution& convolution) const {
@@ -62,7 +63,8 @@ std::string dump(const Graph& graph, const OriginNames& origins) {
     std::visit(AttributePrinter{out, node.dtype}, node.op);
     for (const NodeId input : node.inputs) out << " %" << input;
     if (node.layout.owner >= 0) {
-      out << " @ %" << node.layout.owner << '+' << node.layout.offset << '/' << to_string(node.layout.strides);
+      out << " @ %" << node.layout.owner << '+' << formula_of(node.layout.offset) << '/'
+          << to_string(node.layout.strides);
     }
     if (node.origin < std::ssize(origins)) out << "  # " << origins[node.origin];
     out << '\n';

@@ -43,19 +43,19 @@ std::optional<Value> through_map(Value result, size_t index, Value seed) {
 
 // Adds each element of `seed` to the one of `total` that `reading` took it from. The view's axes are those of `seed`,
 // and then one for each of `indices`.
-Value add_through_view(std::optional<Value> total, const Dims& shape, op::View reading, Value seed,
+Value add_through_view(std::optional<Value> total, const Shape& shape, op::View reading, Value seed,
                        const std::vector<Value>& indices) {
   const int64_t rank = seed.rank();
   for (int64_t axis = 0; indices.empty() && axis < rank; ++axis) {
     if (reading.sources[axis] == kRepeat) seed = reduce(kReduceSum, seed, {axis});
   }
   op::Scatter places{ScatterKind::kSum, Dims(rank, kRepeat)};
-  op::View inverse{Dims(shape.size(), kRepeat), Dims(shape.size(), 1), Dims(rank, 0)};
+  op::View inverse{Dims(shape.size(), kRepeat), Dims(shape.size(), 1), Shape(rank)};
   std::vector<Value> positions;
   for (int64_t target = 0; target < std::ssize(shape); ++target) {
     Value position = constant(seed.graph(), reading.starts[target], DType::kI64);
     const int64_t readers = std::ranges::count(reading.sources, target);
-    bool is_walked = readers <= 1 && reading.starts[target] == 0;
+    bool is_walked = readers <= 1 && is_same(reading.starts[target], 0);
     for (int64_t axis = 0; axis < std::ssize(reading.sources); ++axis) {
       if (reading.sources[axis] != target) continue;
       is_walked &= axis < rank && reading.steps[axis] == 1;
@@ -63,7 +63,7 @@ Value add_through_view(std::optional<Value> total, const Dims& shape, op::View r
         places.walked[axis] = target;
         inverse.sources[target] = axis;
       }
-      Dims along(rank, 1);
+      Shape along(rank, 1);
       if (axis < rank) along[axis] = seed.size(axis);
       const Value index = axis < rank ? reshape(iota(seed.graph(), along[axis]), along) : indices[axis - rank];
       position = position + index * static_cast<double>(reading.steps[axis]);
@@ -72,7 +72,7 @@ Value add_through_view(std::optional<Value> total, const Dims& shape, op::View r
     places.indexed.push_back(target);
     positions.push_back(position);
   }
-  if (indices.empty() && positions.empty() && seed.count() == element_count(shape)) {
+  if (indices.empty() && positions.empty() && is_same(seed.count(), element_count(shape))) {
     return total ? *total + view(seed, inverse, shape) : view(seed, inverse, shape);
   }
   return scatter(total ? *total : constant(seed.graph(), 0, seed.dtype(), shape), seed, positions, places);
@@ -116,7 +116,7 @@ class Backpropagation {
     total = add_through_view(total, value.shape(), reading, seed, indices);
   }
 
-  void add_box(Value piece, const Dims& start, Value seed) {
+  void add_box(Value piece, const Shape& start, Value seed) {
     op::View box = identity_view(seed.rank());
     box.starts = start;
     add(piece, view(seed, box, piece.shape()));

@@ -12,7 +12,7 @@ namespace npu::compiler {
 Value gradient(const std::function<Value(Value)>& function, Value at, Value seed);
 
 // The transpose of a linear function from tensors of `shape`, applied to `seed`.
-inline Value adjoint(const std::function<Value(Value)>& function, const Dims& shape, Value seed) {
+inline Value adjoint(const std::function<Value(Value)>& function, const Shape& shape, Value seed) {
   return gradient(function, constant(seed.graph(), 0, seed.dtype(), shape), seed);
 }
 

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/ir/shape.h"
 #include "device_model/isa/vector_program.h"
 
 namespace npu::compiler {
@@ -23,7 +24,7 @@ struct Input {
   };
   int index = 0;
   Kind kind = Kind::kVariable;
-  Dims strides;
+  Shape strides;
   bool operator==(const Input&) const = default;
 };
 
@@ -52,7 +53,7 @@ struct View {
   static constexpr int64_t kRepeat = -1;
   Dims sources;
   Dims steps;
-  Dims starts;
+  Shape starts;
   bool operator==(const View&) const = default;
 };
 
@@ -88,7 +89,7 @@ struct Softmax {
 
 struct Pad {
   static constexpr const char* kName = "pad";
-  Dims before;
+  Shape before;
   uint64_t bits = 0;
   bool operator==(const Pad&) const = default;
 };
@@ -96,7 +97,7 @@ struct Pad {
 // Input i is the box at `starts[i]`. The boxes cover the result once.
 struct Assemble {
   static constexpr const char* kName = "assemble";
-  std::vector<Dims> starts;
+  std::vector<Shape> starts;
   bool operator==(const Assemble&) const = default;
 };
 
@@ -129,8 +130,8 @@ struct Convolution {
   static constexpr const char* kName = "convolution";
   enum class Method : uint8_t { kDirect, kDepthwise, kWinograd };
   isa::Window window;
-  int64_t out_height = 1;
-  int64_t out_width = 1;
+  Size out_height = 1;
+  Size out_width = 1;
   Method method = Method::kDirect;
   bool operator==(const Convolution&) const = default;
 };
@@ -189,14 +190,14 @@ using Op = std::variant<op::Input, op::Constant, op::Iota, op::Reshape, op::View
 // Where a node's elements are: in the buffer of `owner`, which is the node itself unless it is a view or a reshape.
 struct Layout {
   NodeId owner = -1;
-  int64_t offset = 0;
-  Dims strides;
+  Size offset;
+  Shape strides;
 };
 
 struct Node {
   Op op;
   DType dtype = DType::kF32;
-  Dims shape;  // Only an input or a constant has no elements.
+  Shape shape;  // Only an input or a constant has no elements.
   std::vector<NodeId> inputs;
   int origin = 0;  // Which front-end op it came from.
   Layout layout;
@@ -212,13 +213,13 @@ struct Node {
   bool is_map(VectorOp function) const { return is<op::Map>() && as<op::Map>()->function == function; }
   bool is_alias() const { return is<op::View>() || is<op::Reshape>(); }
   int64_t rank() const { return std::ssize(shape); }
-  int64_t size_bytes() const { return element_count(shape) * npu::size_bytes(dtype); }
+  Size size_bytes() const { return element_count(shape) * npu::size_bytes(dtype); }
 };
 
 // Written to a buffer of its own, with these strides.
 struct Output {
   NodeId node = 0;
-  Dims strides;
+  Shape strides;
   int overwrites = -1;  // The input, of the same layout, whose memory a launch may give this output.
 };
 

@@ -5,17 +5,41 @@
 #include "device_model/isa/fault.h"
 
 namespace npu::compiler {
+namespace {
 
-bool is_same_walk(const isa::Operand& a, const isa::Operand& b) {
-  if (a.offset != b.offset || a.sizes != b.sizes) return false;
+isa::Instruction example_of(const Task& task) {
+  std::vector<uint64_t> words;
+  std::vector<std::pair<int64_t, Size>> sized;
+  encode(task.instruction, words, sized);
+  try {
+    return std::move(isa::decode(words)[0]);
+  } catch (const Fault& fault) {
+    fail<InternalError>(fault.what());
+  }
+}
+
+std::string text_of(const Task& task) { return isa::disassemble(example_of(task)); }
+
+}  // namespace
+
+void encode(const sized::Instruction& instruction, std::vector<uint64_t>& words,
+            std::vector<std::pair<int64_t, Size>>& sized) {
+  isa::encode(instruction, words, [&](Size word) {
+    if (!word.is_fixed()) sized.emplace_back(words.size(), word);
+    words.push_back(word.example());
+  });
+}
+
+bool is_same_walk(const sized::Operand& a, const sized::Operand& b) {
+  if (!is_same(a.offset, b.offset) || !is_same(a.sizes, b.sizes)) return false;
   for (size_t axis = 0; axis < a.sizes.size(); ++axis) {
-    if (a.sizes[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+    if (!is_same(a.sizes[axis], 1) && !is_same(a.strides[axis], b.strides[axis])) return false;
   }
   return true;
 }
 
-const isa::Vector* as_plain_copy(const isa::Instruction& instruction) {
-  const auto* vector = std::get_if<isa::Vector>(&instruction);
+const sized::Vector* as_plain_copy(const sized::Instruction& instruction) {
+  const auto* vector = std::get_if<sized::Vector>(&instruction);
   return vector != nullptr && vector->program.size() == 2 && vector->program[0].op == VectorOp::kLoad ? vector
                                                                                                       : nullptr;
 }
@@ -27,25 +51,19 @@ void verify(const Schedule& schedule) {
     if (schedule.arguments[buffer].kind != Argument::Kind::kWrite) states[buffer] = State::kRead;
   }
   for (const Task& task : schedule.tasks) {
-    const auto state_of = [&](const isa::Operand& operand) -> State& {
+    const auto state_of = [&](const sized::Operand& operand) -> State& {
       NPU_VERIFY(operand.buffer >= 0 && operand.buffer < schedule.buffer_count() &&
-                     operand.end_bytes() <= schedule.size_bytes(operand.buffer),
-                 "an operand leaves its buffer in ", isa::disassemble(task.instruction));
+                     operand.end_bytes().example() <= schedule.size_bytes(operand.buffer).example(),
+                 "an operand leaves its buffer in ", text_of(task));
       return states[operand.buffer];
     };
-    try {
-      isa::validate(task.instruction);
-    } catch (const Fault& fault) {
-      fail<InternalError>(fault.what(), ", in ", isa::disassemble(task.instruction));
-    }
-    for_each_access(task, isa::Access::kRead, [&](const isa::Operand& operand) {
-      NPU_VERIFY(state_of(operand) != State::kBlank, "a buffer is read before it is written in ",
-                 isa::disassemble(task.instruction));
+    example_of(task);
+    for_each_access(task, isa::Access::kRead, [&](const sized::Operand& operand) {
+      NPU_VERIFY(state_of(operand) != State::kBlank, "a buffer is read before it is written in ", text_of(task));
       state_of(operand) = State::kRead;
     });
-    for_each_access(task, isa::Access::kWrite, [&](const isa::Operand& operand) {
-      NPU_VERIFY(state_of(operand) != State::kRead, "a buffer is written after it is read in ",
-                 isa::disassemble(task.instruction));
+    for_each_access(task, isa::Access::kWrite, [&](const sized::Operand& operand) {
+      NPU_VERIFY(state_of(operand) != State::kRead, "a buffer is written after it is read in ", text_of(task));
       state_of(operand) = State::kWritten;
     });
   }
@@ -66,7 +84,7 @@ std::string describe_origins(const Task& task, const OriginNames& origins) {
 std::string dump(const Schedule& schedule, const OriginNames& origins) {
   std::string text;
   for (const Task& task : schedule.tasks) {
-    text += isa::disassemble(task.instruction) + "  # " + describe_origins(task, origins) + '\n';
+    text += text_of(task) + "  # " + describe_origins(task, origins) + '\n';
   }
   return text;
 }

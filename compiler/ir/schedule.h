@@ -2,32 +2,38 @@
 #pragma once
 
 #include "compiler/ir/graph.h"
+#include "compiler/ir/instructions.gen.h"
 #include "device_model/isa/codec.h"
 #include "device_model/program/executable.h"
 
 namespace npu::compiler {
 
 struct Task {
-  isa::Instruction instruction;
+  sized::Instruction instruction;
   std::vector<int> origins;
 };
 
 // An output that a launch may bind to the memory of an input.
 struct Overwrite {
   int64_t input;
-  isa::Operand output;
+  sized::Operand output;
+};
+
+struct Parameter {
+  Argument::Kind kind = Argument::Kind::kRead;
+  Size size_bytes;
 };
 
 // Every element of a temporary or an output is written once, before anything reads its buffer.
 struct Schedule {
-  std::vector<Argument> arguments;       // The first buffers: the graph's inputs, outputs and folded constants.
-  std::vector<int64_t> temporary_bytes;  // The others.
+  std::vector<Parameter> arguments;  // The first buffers: the graph's inputs, outputs and folded constants.
+  Shape temporary_bytes;             // The others.
   std::vector<Task> tasks;
   std::vector<Overwrite> overwrites;
 
   int64_t buffer_count() const { return std::ssize(arguments) + std::ssize(temporary_bytes); }
   bool is_temporary(int64_t buffer) const { return buffer >= std::ssize(arguments); }
-  int64_t size_bytes(int64_t buffer) const {
+  Size size_bytes(int64_t buffer) const {
     return is_temporary(buffer) ? temporary_bytes[buffer - arguments.size()] : arguments[buffer].size_bytes;
   }
 };
@@ -46,8 +52,8 @@ struct ProgramParts {
   template <class T>
   using Ref = std::conditional_t<IsConst, const T&, T&>;
   Ref<isa::VectorProgram> steps;
-  Ref<std::vector<isa::Operand>> inputs;
-  Ref<std::vector<isa::Operand>> outputs;
+  Ref<std::vector<sized::Operand>> inputs;
+  Ref<std::vector<sized::Operand>> outputs;
 };
 
 template <class AnyInstruction>
@@ -62,13 +68,18 @@ auto program_of(AnyInstruction& instruction) {
       instruction);
 }
 
-// Whether the two operands give each point the same element offset.
-bool is_same_walk(const isa::Operand& a, const isa::Operand& b);
+// Whether the two operands are known to give each point the same element offset.
+bool is_same_walk(const sized::Operand& a, const sized::Operand& b);
 
 // The instruction, if it is a vector program that only moves one operand to another.
-const isa::Vector* as_plain_copy(const isa::Instruction& instruction);
+const sized::Vector* as_plain_copy(const sized::Instruction& instruction);
 
-// Throws InternalError if an instruction is invalid, leaves its buffers, or reads what is not yet written.
+// Appends the instruction's words, with the example of each size. The sizes that are not fixed are added to `sized`.
+void encode(const sized::Instruction& instruction, std::vector<uint64_t>& words,
+            std::vector<std::pair<int64_t, Size>>& sized);
+
+// Throws InternalError if, at the example sizes, an instruction is invalid, leaves its buffers, or reads what is not
+// yet written.
 void verify(const Schedule& schedule);
 std::string describe_origins(const Task& task, const OriginNames& origins);
 std::string dump(const Schedule& schedule, const OriginNames& origins = {});

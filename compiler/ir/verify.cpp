@@ -14,7 +14,7 @@ struct Rules {
   bool keeps_type() const { return takes(1) && input(0).dtype == node.dtype; }
   bool keeps_shape() const { return keeps_type() && input(0).shape == node.shape; }
   bool has_axis(int64_t axis) const { return axis >= 0 && axis < node.rank(); }
-  bool holds_box(const Dims& start, const Node& box) const {
+  bool holds_box(const Shape& start, const Node& box) const {
     if (box.dtype != node.dtype || box.rank() != node.rank() || start.size() != node.shape.size()) return false;
     for (size_t axis = 0; axis < start.size(); ++axis) {
       if (start[axis] < 0 || start[axis] + box.shape[axis] > node.shape[axis]) return false;
@@ -36,13 +36,13 @@ struct Rules {
         op.starts.size() != input(0).shape.size()) {
       return false;
     }
-    Dims last = op.starts;
+    Shape last = op.starts;
     for (size_t axis = 0; axis < op.sources.size(); ++axis) {
       if (op.sources[axis] == op::View::kRepeat) continue;
       if (op.sources[axis] < 0 || op.sources[axis] >= std::ssize(last) || op.steps[axis] < 1) return false;
       last[op.sources[axis]] += (node.shape[axis] - 1) * op.steps[axis];
     }
-    return std::ranges::all_of(op.starts, [](int64_t start) { return start >= 0; }) &&
+    return std::ranges::all_of(op.starts, [](Size start) { return start >= 0; }) &&
            std::ranges::equal(last, input(0).shape, std::less());
   }
   bool operator()(const op::Map& op) const {
@@ -56,7 +56,7 @@ struct Rules {
   }
   bool operator()(const op::Reduce& op) const {
     if (!keeps_type() || form_of(op.function) != VectorForm::kReduce || !accepts(op.function, node.dtype)) return false;
-    Dims shape = input(0).shape;
+    Shape shape = input(0).shape;
     for (const int64_t axis : op.axes) {
       if (axis < 0 || axis >= std::ssize(shape) || shape[axis] == 1) return false;
       shape[axis] = 1;
@@ -68,7 +68,7 @@ struct Rules {
   bool operator()(const op::Pad& op) const { return takes(1) && holds_box(op.before, input(0)); }
   bool operator()(const op::Assemble& op) const {
     if (!takes(op.starts.size())) return false;
-    int64_t covered_bytes = 0;
+    Size covered_bytes;
     for (size_t index = 0; index < op.starts.size(); ++index) {
       if (!holds_box(op.starts[index], input(index))) return false;
       covered_bytes += input(index).size_bytes();
@@ -105,7 +105,7 @@ struct Rules {
     if (!takes(2 + op.indexed.size()) || input(0).shape != node.shape || input(1).shape.size() != op.walked.size()) {
       return false;
     }
-    const auto stays_inside = [&](int64_t axis, int64_t size) {
+    const auto stays_inside = [&](int64_t axis, Size size) {
       return axis == op::View::kRepeat || (has_axis(axis) && size <= node.shape[axis]);
     };
     return std::ranges::equal(op.walked, input(1).shape, stays_inside) &&
@@ -120,8 +120,8 @@ bool has_valid_layout(const Graph& graph, NodeId id) {
   if (owner < 0) return true;
   if (owner > id || (owner != id) != node.is_alias() || strides.size() != node.shape.size()) return false;
   const Node& owning = graph[owner];
-  return offset >= 0 &&
-         offset + span_elements(node.shape, strides) <= span_elements(owning.shape, owning.layout.strides);
+  const Size spare = span_elements(owning.shape, owning.layout.strides) - offset - span_elements(node.shape, strides);
+  return offset.example() >= 0 && spare.example() >= 0;
 }
 
 }  // namespace

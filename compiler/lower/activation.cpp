@@ -65,7 +65,7 @@ Value glu(const Call& call) {
   const int64_t axis = wrap_axis(call.integer(1), self.rank());
   NPU_CHECK(self.size(axis) % 2 == 0, "Halving dimension must be even, but dimension ", axis, " is size ",
             self.size(axis));
-  const int64_t half = self.size(axis) / 2;
+  const Size half = self.size(axis) / 2;
   const Value gate = map(kSigmoid, {widen(slice(self, axis, half, half))});
   return convert(widen(slice(self, axis, 0, half)) * gate, self.dtype());
 }

@@ -76,7 +76,7 @@ Value glu(const Call& call) {
   const int64_t axis = wrap_axis(call.integer(2), self.rank());
   NPU_CHECK(self.size(axis) % 2 == 0, "Halving dimension must be even, but dimension ", axis, " is size ",
             self.size(axis));
-  const int64_t half = self.size(axis) / 2;
+  const Size half = self.size(axis) / 2;
   const Value gate = sigmoid(widen(slice(self, axis, half, half)));
   const Value first = gate * broadcast(widen_as(call.tensor(0), self.dtype()), gate.shape());
   const Value second = (1 - gate) * widen(slice(self, axis, 0, half)) * first;

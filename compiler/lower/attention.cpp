@@ -22,7 +22,7 @@ Results fused_attention(const Call& call) {
               "Expected attn_mask dtype to be bool or float or to match query dtype, but got ", name_of(mask->dtype()));
     (mask->dtype() == DType::kBool ? keep : bias) = mask;
   }
-  const double scale = call.has(7) ? call.number(7) : 1 / std::sqrt(static_cast<double>(query.size(3)));
+  const double scale = call.has(7) ? call.number(7) : 1 / std::sqrt(static_cast<double>(query.size(3).fixed()));
   const op::Attention settings{
       .scale = static_cast<float>(scale), .hidden_score = -INFINITY, .causal = call.flag(5), .zero_hidden_rows = true};
   const Value output = convert(attention(query, key, value, keep, bias, settings), query.dtype());

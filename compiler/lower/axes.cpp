@@ -26,8 +26,13 @@ Dims joined(Dims first, DimsView second) {
   return first;
 }
 
+Shape joined(Shape first, ShapeView second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 Value with_trailing_axes(Value vector, int64_t count) {
-  Dims shape = vector.shape();
+  Shape shape = vector.shape();
   shape.insert(shape.end(), count, 1);
   return reshape(vector, shape);
 }
@@ -48,7 +53,7 @@ Value take_along(Value source, int64_t axis, Value index) {
 Value put_along(ScatterKind kind, Value base, int64_t axis, Value index, Value source) {
   const Dims walked =
       joined(joined(axis_range(0, axis), Dims(index.rank(), op::View::kRepeat)), axis_range(axis + 1, base.rank()));
-  Dims shape = base.shape();
+  Shape shape = base.shape();
   shape.erase(shape.begin() + axis);
   shape.insert(shape.begin() + axis, index.node().shape.begin(), index.node().shape.end());
   return scatter(base, broadcast(source, shape), {with_trailing_axes(index, base.rank() - 1 - axis)},
@@ -75,29 +80,29 @@ Value index_operand(Value index) {
 }
 
 Value flatten(Value x, int64_t first) {
-  Dims shape = x.shape();
-  const int64_t rest = element_count(DimsView(shape).subspan(first));
+  Shape shape = x.shape();
+  const Size rest = element_count(ShapeView(shape).subspan(first));
   shape.resize(first);
   shape.push_back(rest);
   return reshape(x, shape);
 }
 
-SliceRange slice_range(const Call& call, size_t index, int64_t size) {
-  const auto bound = [&](size_t at, int64_t otherwise) {
-    const int64_t given = call.has(at) ? call.integer(at) : otherwise;
-    return std::clamp<int64_t>(given < 0 ? given + size : given, 0, size);
+SliceRange slice_range(const Call& call, size_t index, Size size) {
+  const auto bound = [&](size_t at, Size otherwise) {
+    const Size given = call.has(at) ? call.size(at) : otherwise;
+    return std::clamp<Size>(given < 0 ? given + size : given, 0, size);
   };
-  const int64_t start = bound(index, 0);
-  const int64_t end = bound(index + 1, size);
+  const Size start = bound(index, 0);
+  const Size end = bound(index + 1, size);
   const int64_t step = call.integer(index + 2);
   NPU_CHECK(step > 0, "slice step must be positive, but got ", step);
-  const int64_t count = end > start ? (end - start - 1) / step + 1 : 0;
-  return {start, count, count > 1 ? step : 1};
+  const Size count = end > start ? (end - start - 1) / step + 1 : 0;
+  return {start, count, step > 1 && count > 1 ? step : 1};
 }
 
-int64_t wrap_index(int64_t index, Value source, int64_t axis) {
+Size wrap_index(Size index, Value source, int64_t axis) {
   NPU_REQUIRE(OutOfRange, source.rank() > 0, "cannot index a 0-dim tensor");
-  const int64_t size = source.size(axis);
+  const Size size = source.size(axis);
   NPU_REQUIRE(OutOfRange, index >= -size && index < size, "index ", index, " out of range for tensor of size ",
               to_string(source.shape()), " at dimension ", axis);
   return index < 0 ? index + size : index;

@@ -13,6 +13,7 @@ Dims wrap_axes(const Dims& axes, int64_t rank);
 Dims axis_range(int64_t first, int64_t end);
 // `first` and then `second`.
 Dims joined(Dims first, DimsView second);
+Shape joined(Shape first, ShapeView second);
 // `vector` followed by `count` axes of size 1, so that it broadcasts along an earlier axis.
 Value with_trailing_axes(Value vector, int64_t count);
 // The i64 position along `axis`, shaped to broadcast against `model`.
@@ -29,17 +30,17 @@ Value put_elements(ScatterKind kind, Value base, int64_t axis, Value index, Valu
 Value index_operand(Value index);
 // The axes from `first` on as one.
 Value flatten(Value x, int64_t first = 0);
-inline Value zeros(Graph& graph, DType dtype, Dims shape) { return constant(graph, 0, dtype, std::move(shape)); }
+inline Value zeros(Graph& graph, DType dtype, Shape shape) { return constant(graph, 0, dtype, std::move(shape)); }
 
 // The elements that Python's `start:end:step` covers.
 struct SliceRange {
-  int64_t start;
-  int64_t count;
+  Size start;
+  Size count;
   int64_t step;
 };
 // From the optional start, the optional end and the step, which are the three arguments from `index` on.
-SliceRange slice_range(const Call& call, size_t index, int64_t size);
+SliceRange slice_range(const Call& call, size_t index, Size size);
 // `index` as Python reads it: it may be negative.
-int64_t wrap_index(int64_t index, Value source, int64_t axis);
+Size wrap_index(Size index, Value source, int64_t axis);
 
 }  // namespace npu::compiler

@@ -49,7 +49,8 @@ Results with_own_statistics(const Call& call, bool has_running, double momentum,
     call.update(call.tensor(index), latest * momentum + along_channels(call, input, index) * (1 - momentum));
   };
   track(3, moments.mean);
-  track(4, moments.variance * (moments.count / (moments.count - 1)));
+  const Value count = constant(call.graph, moments.count, DType::kF64);
+  track(4, moments.variance * convert(count / (count - 1), moments.variance.dtype()));
   return {convert(y, input.dtype()), flatten(convert(moments.mean, dtype)), flatten(convert(inverse_deviation, dtype))};
 }
 

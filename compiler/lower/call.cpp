@@ -19,13 +19,13 @@ const T& get(const Call& call, size_t index, const char* kind) {
 
 TensorArgument Call::operand(size_t index) const {
   if (const auto* value = find<bool>(*this, index)) return {constant(graph, *value, DType::kBool), true};
-  if (const auto* value = find<int64_t>(*this, index)) return {constant(graph, *value, DType::kI64), true};
+  if (const auto* value = find<Size>(*this, index)) return {constant(graph, *value, DType::kI64), true};
   if (const auto* value = find<double>(*this, index)) return {constant(graph, *value, DType::kF64), true};
   return get<TensorArgument>(*this, index, "a tensor");
 }
 
 std::vector<std::optional<Value>> Call::optional_tensors(size_t index) const {
-  if (const auto* list = find<Dims>(*this, index); list != nullptr && list->empty()) return {};
+  if (const auto* list = find<Shape>(*this, index); list != nullptr && list->empty()) return {};
   return get<std::vector<std::optional<Value>>>(*this, index, "a list of tensors");
 }
 
@@ -38,9 +38,9 @@ std::vector<Value> Call::tensors(size_t index) const {
   return values;
 }
 
-int64_t Call::integer(size_t index) const {
+Size Call::size(size_t index) const {
   if (const auto* value = find<bool>(*this, index)) return *value ? 1 : 0;
-  return get<int64_t>(*this, index, "an integer");
+  return get<Size>(*this, index, "an integer");
 }
 
 double Call::number(size_t index) const {
@@ -48,10 +48,10 @@ double Call::number(size_t index) const {
   return value != nullptr ? *value : static_cast<double>(integer(index));
 }
 
-Dims Call::integers(size_t index) const {
+Shape Call::sizes(size_t index) const {
   if (!has(index)) return {};
-  const auto* single = find<int64_t>(*this, index);
-  return single != nullptr ? Dims{*single} : get<Dims>(*this, index, "a list of integers");
+  const auto* single = find<Size>(*this, index);
+  return single != nullptr ? Shape{*single} : get<Shape>(*this, index, "a list of integers");
 }
 
 std::vector<double> Call::numbers(size_t index) const {
@@ -79,7 +79,7 @@ Value Call::checked(Value result, Value holds, std::string_view requirement) con
   return convert(select(passed, widen(result), widen(result)), result.dtype());
 }
 
-Value Call::draw(DType dtype, const Dims& shape) const {
+Value Call::draw(DType dtype, const Shape& shape) const {
   if (constant(graph, 0, dtype, shape).count() == 0) return constant(graph, 0, dtype, shape);
   std::vector<Value>& inputs = effects.random_inputs;
   while (inputs.size() < 2) inputs.push_back(add_input(graph, DType::kI64, {}, {}, op::Input::Kind::kImmediate));

@@ -13,8 +13,8 @@ struct TensorArgument {
   bool is_number = false;
 };
 
-// Arguments that do not affect values (device, layout, memory format) are None. A list with no elements is Dims.
-using Attribute = std::variant<std::monostate, bool, int64_t, double, std::string, DType, Dims, std::vector<double>,
+// Arguments that do not affect values (device, layout, memory format) are None. A list with no elements is a Shape.
+using Attribute = std::variant<std::monostate, bool, Size, double, std::string, DType, Shape, std::vector<double>,
                                TensorArgument, std::vector<std::optional<Value>>>;
 
 // What a lowering did besides computing its results. The front end acts on it.
@@ -26,7 +26,7 @@ struct Effects {
   std::vector<Update> updates;
   std::string requirements;  // What the device will check, for the message of a fault.
   // If not 0, the graph has gained two immediate inputs: a seed, and the first of this many positions to reserve.
-  int64_t random_words = 0;
+  Size random_words;
   std::vector<Value> random_inputs;
 };
 
@@ -51,10 +51,13 @@ struct Call {
   std::vector<std::optional<Value>> optional_tensors(size_t index) const;
   std::vector<Value> tensors(size_t index) const;
   bool flag(size_t index) const { return integer(index) != 0; }
-  int64_t integer(size_t index) const;
+  Size size(size_t index) const;
+  // These two fix a size at its example, so that another value needs another executable.
+  int64_t integer(size_t index) const { return size(index).fixed(); }
   double number(size_t index) const;
   // None gives no elements, and one integer gives one.
-  Dims integers(size_t index) const;
+  Shape sizes(size_t index) const;
+  Dims integers(size_t index) const { return fixed(sizes(index)); }
   std::vector<double> numbers(size_t index) const;
   std::string text(size_t index) const;
   DType dtype_or(size_t index, DType otherwise) const;
@@ -64,7 +67,7 @@ struct Call {
   // `result`, computed only if all of the bool `holds` is true. If not, the device faults and names `requirement`.
   Value checked(Value result, Value holds, std::string_view requirement) const;
   // New numbers from the op's generator, as `random_numbers` gives them.
-  Value draw(DType dtype, const Dims& shape) const;
+  Value draw(DType dtype, const Shape& shape) const;
   // A result that is an undefined tensor, as a gradient that nobody asked for is.
   Value omitted() const { return {graph, kOmitted}; }
   static constexpr NodeId kOmitted = -1;

@@ -15,7 +15,7 @@ struct Layer {
   bool is_transposed;
   int64_t groups;
   Windows windows;
-  Dims output_shape;
+  Shape output_shape;
 
   Layer(const Call& call, size_t first)
       : input(call.tensor(first)),
@@ -34,34 +34,34 @@ struct Layer {
     require_not_bool(input.dtype());
     NPU_CHECK(groups > 0 && groups <= weight.size(0) && weight.size(0) % groups == 0, "Given groups=", groups,
               ", expected dimension 0 of the weight ", to_string(weight.shape()), " to be divisible by it");
-    const int64_t channels = is_transposed ? weight.size(0) : weight.size(1) * groups;
+    const Size channels = is_transposed ? weight.size(0) : weight.size(1) * groups;
     NPU_CHECK(channels == input.size(1), "Given groups=", groups, ", weight of size ", to_string(weight.shape()),
               ", expected input", to_string(input.shape()), " to have ", channels, " channels");
     const int64_t rank = weight.rank() - 2;
-    windows = make_windows(spatial_shape(weight), per_axis(call, first + 3, rank, "stride"),
+    windows = make_windows(fixed(spatial_shape(weight)), per_axis(call, first + 3, rank, "stride"),
                            per_axis(call, first + 4, rank, "padding"), per_axis(call, first + 5, rank, "dilation"));
     output_shape = is_transposed
                        ? joined({input.size(0), weight.size(1) * groups},
-                                spread_sizes(per_axis(call, first + 7, rank, "output_padding")))
+                                spread_sizes(shape_of(per_axis(call, first + 7, rank, "output_padding"))))
                        : joined({input.size(0), weight.size(0)}, window_counts(windows, spatial_shape(input)));
   }
 
-  Dims spread_sizes(Dims sizes) const {
-    window_counts(windows, Dims(sizes.size(), isa::kMaxElements));
+  Shape spread_sizes(Shape sizes) const {
+    window_counts(windows, Shape(sizes.size(), isa::kMaxElements));
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       const isa::WindowAxis& window = windows[axis];
       NPU_CHECK(sizes[axis] >= 0 && sizes[axis] < std::max(window.stride, window.dilation),
                 "output padding must be smaller than either stride or dilation, and not negative, but got ",
                 sizes[axis]);
-      sizes[axis] += window.source(input.size(2 + axis) - 1, window.size - 1) + 1 - window.padding;
+      sizes[axis] += source_of(window, input.size(2 + axis) - 1, window.size - 1) + 1 - window.padding;
       NPU_CHECK(sizes[axis] > 0, "Given input size ", to_string(input.shape()), ", the output size is too small");
     }
     return sizes;
   }
 
   // Maps `x` to `shape`, in the layer's own direction or against it.
-  Value apply(Value x, const Dims& shape, bool forwards) const {
-    const Dims sizes(shape.begin() + 2, shape.end());
+  Value apply(Value x, const Shape& shape, bool forwards) const {
+    const Shape sizes(shape.begin() + 2, shape.end());
     return forwards == is_transposed ? spread_features(x, weight, windows, sizes, groups)
                                      : correlate(x, weight, windows, sizes, groups);
   }
@@ -71,7 +71,7 @@ Value convolve(const Call& call) {
   const Layer layer(call, 0);
   Value output = layer.apply(layer.input, layer.output_shape, true);
   if (const std::optional<Value> bias = call.optional_tensor(2)) {
-    NPU_CHECK(bias->shape() == Dims{output.size(1)}, "Given weight of size ", to_string(layer.weight.shape()),
+    NPU_CHECK(bias->shape() == Shape{output.size(1)}, "Given weight of size ", to_string(layer.weight.shape()),
               ", expected bias to be 1-dimensional with ", output.size(1), " elements, but got bias of size ",
               to_string(bias->shape()), " instead");
     require_same_type(layer.input, *bias);
@@ -98,7 +98,7 @@ Value image_to_columns(const Call& call, size_t first, Value image) {
   const Windows windows =
       make_windows(per_axis(call, first, 2, "kernel_size"), per_axis(call, first + 3, 2, "stride"),
                    per_axis(call, first + 2, 2, "padding"), per_axis(call, first + 1, 2, "dilation"));
-  const Dims counts = window_counts(windows, spatial_shape(image));
+  const Shape counts = window_counts(windows, spatial_shape(image));
   return reshape(unfold_windows(image, windows, counts),
                  {image.size(0), image.size(1) * windows[0].size * windows[1].size, element_count(counts)});
 }
@@ -118,7 +118,7 @@ Value columns_to_image(const Call& call, Value columns) {
   NPU_CHECK(taps > 0 && columns.size(1) % taps == 0,
             "Expected size of input's dimension 1 to be divisible by the product of kernel_size, but got ",
             columns.size(1), " and ", taps);
-  const Dims shape = joined({columns.size(0), columns.size(1) / taps}, per_axis(call, 1, 2, "output_size"));
+  const Shape shape = joined({columns.size(0), columns.size(1) / taps}, shape_of(per_axis(call, 1, 2, "output_size")));
   return convert(adjoint([&](Value image) { return image_to_columns(call, 2, image); }, shape, widen(columns)),
                  columns.dtype());
 }

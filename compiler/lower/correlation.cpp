@@ -21,26 +21,26 @@ Value filter_matrices(Value filters, int64_t groups) {
 
 // [N, G, channels / G * taps, places] of unfolded windows, or of features with `tap_rank` 0.
 Value column_matrices(Value unfolded, int64_t tap_rank, int64_t groups) {
-  const Dims shape = unfolded.shape();
-  const int64_t rows = element_count(DimsView(shape).subspan(1, 1 + tap_rank)) / groups;
-  return reshape(unfolded, {shape[0], groups, rows, element_count(DimsView(shape).subspan(2 + tap_rank))});
+  const Shape shape = unfolded.shape();
+  const Size rows = element_count(ShapeView(shape).subspan(1, 1 + tap_rank)) / groups;
+  return reshape(unfolded, {shape[0], groups, rows, element_count(ShapeView(shape).subspan(2 + tap_rank))});
 }
 
 // Whether the filters are matrices that are best applied to planes of the image as they lie: the convolution
 // instruction would transpose the image and its result, and pack the filters, which are used only once. The bits are
 // the same.
-bool is_pointwise_on_planes(Value image, Value filters, const Windows& windows, const Dims& counts) {
+bool is_pointwise_on_planes(Value image, Value filters, const Windows& windows, const Shape& counts) {
   constexpr int64_t kMinPlane = 128;
   const auto* pixels = image.node().as<op::Input>();
   while (filters.node().is_alias()) filters = filters.input(0);
   const auto* weights = filters.node().as<op::Input>();
-  return pixels != nullptr && pixels->strides.back() == 1 && weights != nullptr &&
+  return pixels != nullptr && is_same(pixels->strides.back(), 1) && weights != nullptr &&
          weights->kind == op::Input::Kind::kVariable && windows == Windows(windows.size()) &&
-         counts == spatial_shape(image) && element_count(counts) >= kMinPlane;
+         is_same(counts, spatial_shape(image)) && element_count(counts).example() >= kMinPlane;
 }
 
 // A volume is a batch of images, with the taps of its first axis among the channels.
-Value correlate_volume(Value image, Value filters, const Windows& windows, const Dims& counts, int64_t groups) {
+Value correlate_volume(Value image, Value filters, const Windows& windows, const Shape& counts, int64_t groups) {
   const Value slabs = permute(unfold_windows(image, {windows[0]}, {counts[0]}), {0, 3, 4, 5, 1, 2});
   const Value pixels =
       reshape(slabs, {image.size(0) * counts[0], image.size(3), image.size(4), image.size(1) * windows[0].size});
@@ -75,7 +75,7 @@ struct Phase {
 
 // The filters for one phase, flipped and with their two kinds of channel swapped.
 Value phase_filters(Value filters, int64_t groups, const Phase& y, const Phase& x) {
-  const int64_t per_group = filters.size(0) / groups;
+  const Size per_group = filters.size(0) / groups;
   Value taps = reshape(filters, {1, 1, groups, per_group, filters.size(1), filters.size(2), filters.size(3)});
   if (y.window.size * x.window.size == 1) {
     taps = pick(pick(taps, 6, x.last_tap), 5, y.last_tap);
@@ -87,11 +87,11 @@ Value phase_filters(Value filters, int64_t groups, const Phase& y, const Phase& 
 }
 
 // Each phase of the stride is a dense correlation, so no product is wasted on zeros.
-Value spread_by_phases(Value features, Value filters, const Windows& windows, const Dims& sizes, int64_t groups) {
-  const Dims counts{ceil_div(sizes[0], windows[0].stride), ceil_div(sizes[1], windows[1].stride)};
-  const int64_t batch = features.size(0);
-  const int64_t channels = filters.size(1) * groups;
-  const Dims piece_shape{batch, counts[0], 1, counts[1], 1, channels};
+Value spread_by_phases(Value features, Value filters, const Windows& windows, const Shape& sizes, int64_t groups) {
+  const Shape counts{ceil_div(sizes[0], windows[0].stride), ceil_div(sizes[1], windows[1].stride)};
+  const Size batch = features.size(0);
+  const Size channels = filters.size(1) * groups;
+  const Shape piece_shape{batch, counts[0], 1, counts[1], 1, channels};
   op::Assemble interleave;
   std::vector<Value> pieces;
   for (int64_t down = 0; down < windows[0].stride; ++down) {
@@ -107,7 +107,7 @@ Value spread_by_phases(Value features, Value filters, const Windows& windows, co
       interleave.starts.push_back({0, 0, down, 0, across, 0});
     }
   }
-  const Dims shape{batch, counts[0], windows[0].stride, counts[1], windows[1].stride, channels};
+  const Shape shape{batch, counts[0], windows[0].stride, counts[1], windows[1].stride, channels};
   Value image = pieces.size() == 1 ? pieces[0] : emit(features.graph(), interleave, DType::kF32, shape, pieces);
   image = reshape(image, {batch, shape[1] * shape[2], shape[3] * shape[4], channels});
   return permute(slice(slice(image, 1, 0, sizes[0]), 2, 0, sizes[1]), {0, 3, 1, 2});
@@ -115,8 +115,8 @@ Value spread_by_phases(Value features, Value filters, const Windows& windows, co
 
 }  // namespace
 
-Value correlate(Value image, Value filters, Windows windows, const Dims& counts, int64_t groups) {
-  const Dims shape = joined({image.size(0), filters.size(0)}, counts);
+Value correlate(Value image, Value filters, Windows windows, const Shape& counts, int64_t groups) {
+  const Shape shape = joined({image.size(0), filters.size(0)}, counts);
   if (image.count() == 0) return zeros(image.graph(), compute_type(image.dtype()), shape);
   const int64_t rank = std::ssize(windows);
   if (!is_matrix_type(image.dtype()) || rank > 3 ||
@@ -130,15 +130,15 @@ Value correlate(Value image, Value filters, Windows windows, const Dims& counts,
     return pick(correlate(unsqueeze(image, 2), unsqueeze(filters, 2), {{}, windows[0]}, {1, counts[0]}, groups), 2, 0);
   }
   for (const int64_t axis : {2, 3}) {
-    const int64_t skipped = std::clamp<int64_t>(-windows[axis - 2].padding, 0, image.size(axis));
+    const int64_t skipped = std::clamp<Size>(-windows[axis - 2].padding, 0, image.size(axis)).fixed();
     image = slice(image, axis, skipped, image.size(axis) - skipped);
     windows[axis - 2].padding += skipped;
   }
   return convolution(image, filters, {windows[0], windows[1]}, counts[0], counts[1], groups);
 }
 
-Value spread_features(Value features, Value filters, const Windows& windows, const Dims& sizes, int64_t groups) {
-  const Dims shape = joined({features.size(0), filters.size(1) * groups}, sizes);
+Value spread_features(Value features, Value filters, const Windows& windows, const Shape& sizes, int64_t groups) {
+  const Shape shape = joined({features.size(0), filters.size(1) * groups}, sizes);
   if (features.count() == 0 || element_count(shape) == 0) {
     return zeros(features.graph(), compute_type(features.dtype()), shape);
   }
@@ -160,7 +160,7 @@ Value spread_features(Value features, Value filters, const Windows& windows, con
 
 Value match_features(Value image, Value features, const Windows& windows, int64_t groups) {
   const int64_t rank = std::ssize(windows);
-  Dims shape{features.size(1), image.size(1) / groups};
+  Shape shape{features.size(1), image.size(1) / groups};
   for (const isa::WindowAxis& window : windows) shape.push_back(window.size);
   if (features.count() == 0 || image.count() == 0) return zeros(image.graph(), compute_type(image.dtype()), shape);
   Value unfolded = unfold_windows(widen(image), windows, spatial_shape(features));
@@ -168,7 +168,7 @@ Value match_features(Value image, Value features, const Windows& windows, int64_
     for (int64_t tap = 0; tap < rank; ++tap) features = unsqueeze(features, 2);
     return reshape(sum_over(unfolded * widen(features), joined({0}, axis_range(2 + rank, 2 + 2 * rank))), shape);
   }
-  if (element_count(spatial_shape(features)) < kDeepImage) {
+  if (element_count(spatial_shape(features)).example() < kDeepImage) {
     // The batch joins the places.
     const auto as_one_image = [](Value x, int64_t tap_rank) {
       return unsqueeze(
@@ -180,8 +180,9 @@ Value match_features(Value image, Value features, const Windows& windows, int64_
   const Value columns = column_matrices(unfolded, rank, groups);
   const Value rows = column_matrices(features, 0, groups);
   // The right side is packed, so it is the smaller.
-  const Value products = columns.size(2) > rows.size(2) ? transpose(matmul(columns, transpose(rows, 2, 3)), 2, 3)
-                                                        : matmul(rows, transpose(columns, 2, 3));
+  const Value products = columns.size(2).example() > rows.size(2).example()
+                             ? transpose(matmul(columns, transpose(rows, 2, 3)), 2, 3)
+                             : matmul(rows, transpose(columns, 2, 3));
   return reshape(sum_over(products, {0}), shape);
 }
 

@@ -7,9 +7,9 @@
 
 namespace npu::compiler {
 
-Value correlate(Value image, Value filters, Windows windows, const Dims& counts, int64_t groups);
+Value correlate(Value image, Value filters, Windows windows, const Shape& counts, int64_t groups);
 // The transpose of `correlate` in the image.
-Value spread_features(Value features, Value filters, const Windows& windows, const Dims& sizes, int64_t groups);
+Value spread_features(Value features, Value filters, const Windows& windows, const Shape& sizes, int64_t groups);
 // Its transpose in the filters.
 Value match_features(Value image, Value features, const Windows& windows, int64_t groups);
 

@@ -20,12 +20,12 @@ Value is_counted(Value index, int64_t padding_index) {
   return unequal(index, constant(index.graph(), padding_index, DType::kI64));
 }
 
-Value tally(Value index, Value amounts, int64_t rows) {
+Value tally(Value index, Value amounts, Size rows) {
   return put_along(kSum, zeros(index.graph(), amounts.dtype(), {rows}), 0, index, amounts);
 }
 
 // `grad` has a row for each element of the vector `index`.
-Value table_gradient(Value grad, Value index, int64_t rows, int64_t padding_index, bool by_frequency) {
+Value table_gradient(Value grad, Value index, Size rows, int64_t padding_index, bool by_frequency) {
   if (by_frequency) grad = grad / unsqueeze(take_along(tally(index, constant_like(grad, 1), rows), 0, index), 1);
   if (padding_index >= 0) grad = zero_unless(unsqueeze(is_counted(index, padding_index), 1), grad);
   return put_along(kSum, zeros(grad.graph(), grad.dtype(), {rows, grad.size(1)}), 0, index, grad);
@@ -36,7 +36,7 @@ Value embedding_backward(const Call& call) {
   const Value index = flatten(index_operand(call.tensor(1)));
   NPU_CHECK(grad.rank() > 0, "the gradient of an embedding has at least one dimension");
   const Value rows = reshape(widen(grad), {index.count(), grad.size(grad.rank() - 1)});
-  return convert(table_gradient(rows, index, call.integer(2), call.integer(3), call.flag(4)), grad.dtype());
+  return convert(table_gradient(rows, index, call.size(2), call.integer(3), call.flag(4)), grad.dtype());
 }
 
 Value renormalize(const Call& call) {
@@ -56,11 +56,11 @@ Results embedding_bag(const Call& call) {
   const Value index = index_operand(call.tensor(1));
   const Value offsets = index_operand(call.tensor(2));
   const int64_t mode = call.integer(4);
-  const int64_t bags = offsets.count() - (call.flag(7) ? 1 : 0);
+  const Size bags = offsets.count() - (call.flag(7) ? 1 : 0);
   NPU_SUPPORTS(index.rank() == 1 && offsets.rank() == 1 && bags > 0,
                "there is no bag, or the indices are not a vector");
-  const int64_t count = index.count();
-  const auto last_bag = static_cast<double>(bags - 1);
+  const Size count = index.count();
+  const Size last_bag = bags - 1;
   const Value starts = tally(offsets, constant_like(offsets, 1), count + 1);
   const Value bag_or_end = slice(scan(ScanKind::kSum, starts, 0), 0, 0, count) - 1;
   const Value bag = clamped(bag_or_end, 0, last_bag);
@@ -74,7 +74,7 @@ Results embedding_bag(const Call& call) {
               "per_sample_weights needs mode='sum', and the input's shape");
     rows = rows * unsqueeze(widen(*factors), 1);
   }
-  const Dims shape{bags, weight.size(1)};
+  const Shape shape{bags, weight.size(1)};
   const double blank = mode == kMaxMode ? -INFINITY : 0;
   rows = replaced_if(unsqueeze(negation(counts), 1), blank, rows);
   Value result =
@@ -83,7 +83,7 @@ Results embedding_bag(const Call& call) {
   if (mode == kMeanMode) result = result / unsqueeze(convert(maximum(sizes, 1), rows.dtype()), 1);
   if (mode == kMaxMode) {
     const Value wins = both(equal(rows, take_along(result, 0, bag)), unsqueeze(counts, 1));
-    const Value places = replaced_if(negation(wins), static_cast<double>(count), positions(rows, 0));
+    const Value places = replaced_if(negation(wins), count, positions(rows, 0));
     const Value first = put_along(kMin, constant(call.graph, count, DType::kI64, shape), 0, bag, places);
     winners = take_along(pad(index, {0}, {1}, 0), 0, first);
     result = zero_unless(unsqueeze(less(0, sizes), 1), result);

@@ -8,8 +8,8 @@ namespace npu::compiler {
 // The axes of a tensor that an op reduces.
 struct Extent {
   Dims axes;
-  Dims result_shape;
-  int64_t count = 1;  // Of the elements behind each result.
+  Shape result_shape;
+  Size count = 1;  // Of the elements behind each result.
 
   Extent(Value source, Dims reduced, bool keep_axes) : axes(std::move(reduced)) {
     for (int64_t axis = 0; axis < source.rank(); ++axis) {
@@ -29,7 +29,7 @@ struct Extent {
   }
 
   Value finish(Value reduced, DType dtype) const { return reshape(convert(reduced, dtype), result_shape); }
-  Value mean(Value x) const { return sum_over(x, axes) / static_cast<double>(count); }
+  Value mean(Value x) const { return sum_over(x, axes) / count; }
 };
 
 }  // namespace npu::compiler

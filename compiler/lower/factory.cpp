@@ -5,7 +5,7 @@
 namespace npu::compiler {
 namespace {
 
-Value filled(const Call& call, size_t value_index, DType dtype, Dims shape) {
+Value filled(const Call& call, size_t value_index, DType dtype, Shape shape) {
   // The CPU lets a single element round to infinity in a half type.
   const bool may_overflow = is_half(dtype) && element_count(shape) == 1;
   return broadcast(may_overflow ? convert(call.tensor(value_index), dtype) : checked_scalar(call, value_index, dtype),
@@ -43,14 +43,25 @@ int64_t range_length(Value start, Value end, Value step, DType dtype) {
   return static_cast<int64_t>(length);
 }
 
-Value arange(const Call& call, Value start, Value end, Value step, std::optional<DType> requested) {
-  NPU_SUPPORTS(constant_value(start) && constant_value(end) && constant_value(step),
-               "a range's bounds are not known until launch");
+// The bounds and the step are the arguments of `range`.
+Value arange(const Call& range, std::optional<DType> requested) {
+  const Value start = range.tensor(0);
+  const Value end = range.tensor(1);
+  const Value step = range.tensor(2);
   const bool has_float = is_float(start.dtype()) || is_float(end.dtype()) || is_float(step.dtype());
-  const DType dtype = require_not_bool(requested.value_or(has_float ? call.default_float : DType::kI64));
+  const DType dtype = require_not_bool(requested.value_or(has_float ? range.default_float : DType::kI64));
+  Size length;
+  if (constant_value(start) && constant_value(end) && constant_value(step)) {
+    length = range_length(start, end, step, dtype);
+  } else {
+    // A float bound beside a size is refused here.
+    const int64_t stride = range.integer(2);
+    const Size span = stride > 0 ? range.size(1) - range.size(0) : range.size(0) - range.size(1);
+    NPU_CHECK(stride != 0 && span >= 0, "upper bound and lower bound inconsistent with step sign");
+    length = ceil_div(span, stride > 0 ? Size(stride) : -Size(stride));
+  }
   const DType wide = is_float(dtype) ? DType::kF64 : DType::kI64;
-  const Value steps =
-      scaled(convert(iota(call.graph, range_length(start, end, step, dtype)), wide), convert(step, wide));
+  const Value steps = scaled(convert(iota(range.graph, length), wide), convert(step, wide));
   return convert(constant_value(start) == 0.0 ? steps : steps + convert(start, wide), dtype);
 }
 
@@ -67,7 +78,7 @@ Value evenly_spaced(const Call& call, bool truncates_ends) {
   return select(less(index, std::floor((last + 1) / 2)), index * step + start, end - (last - index) * step);
 }
 
-Value identity_matrix(const Call& call, int64_t rows, int64_t columns) {
+Value identity_matrix(const Call& call, Size rows, Size columns) {
   NPU_CHECK(rows >= 0 && columns >= 0, "the sizes must be greater or equal to 0, but got ", rows, " and ", columns);
   return convert(equal(unsqueeze(iota(call.graph, rows), 1), iota(call.graph, columns)), *call.out_dtype);
 }
@@ -87,23 +98,22 @@ void add_ranges(OpTable& table) {
     return convert(map(VectorOp::kPow, {constant_like(exponents, call.number(3)), exponents}), dtype);
   });
   define(table, {"eye.out", "eye.m_out"}, OpKind::kContiguous,
-         [](const Call& call) { return identity_matrix(call, call.integer(0), call.integer(call.has(1) ? 1 : 0)); });
+         [](const Call& call) { return identity_matrix(call, call.size(0), call.size(call.has(1) ? 1 : 0)); });
 
-  const auto number = [](const Call& call, int64_t value) { return constant(call.graph, value, DType::kI64); };
-  const auto dtype = [](const Call& call, size_t index) {
-    return call.has(index) ? std::optional(call.dtype_or(index, DType::kI64)) : std::nullopt;
+  // It has the end alone, the start before it, or those and the step. The dtype follows.
+  const auto range = [](size_t count) {
+    return [=](const Call& call) {
+      const std::vector<Attribute>& given = call.arguments;
+      const Call full{call.graph,
+                      {count > 1 ? given[0] : Size(0), given[count > 1 ? 1 : 0], count > 2 ? given[2] : Size(1)},
+                      call.default_float};
+      return arange(full, call.has(count) ? call.dtype_or(count, DType::kI64) : call.out_dtype);
+    };
   };
-  define(table, {"arange"}, OpKind::kCompiledOnly, [=](const Call& call) {
-    return arange(call, number(call, 0), call.tensor(0), number(call, 1), dtype(call, 1));
-  });
-  define(table, {"arange.start"}, OpKind::kCompiledOnly, [=](const Call& call) {
-    return arange(call, call.tensor(0), call.tensor(1), number(call, 1), dtype(call, 2));
-  });
-  define(table, {"arange.start_step"}, OpKind::kCompiledOnly, [=](const Call& call) {
-    return arange(call, call.tensor(0), call.tensor(1), call.tensor(2), dtype(call, 3));
-  });
-  define(table, {"arange.start_out"}, OpKind::kContiguous,
-         [](const Call& call) { return arange(call, call.tensor(0), call.tensor(1), call.tensor(2), call.out_dtype); });
+  define(table, {"arange"}, OpKind::kCompiledOnly, range(1));
+  define(table, {"arange.start"}, OpKind::kCompiledOnly, range(2));
+  define(table, {"arange.start_step"}, OpKind::kCompiledOnly, range(3));
+  define(table, {"arange.start_out"}, OpKind::kContiguous, range(3));
 }
 
 }  // namespace
@@ -119,33 +129,31 @@ void add_factory_ops(OpTable& table) {
 
   const auto uniform = [&](const std::string& name, const std::string& overload, int value) {
     compiled({name + overload}, [=](const Call& call) {
-      return constant(call.graph, value, call.dtype_or(1, call.default_float), call.integers(0));
+      return constant(call.graph, value, call.dtype_or(1, call.default_float), call.sizes(0));
     });
     compiled({name + "_like"}, [=](const Call& call) {
       return constant(call.graph, value, call.dtype_or(1, call.tensor(0).dtype()), call.tensor(0).shape());
     });
     compiled({"new_" + name}, [=](const Call& call) {
-      return constant(call.graph, value, call.dtype_or(2, call.tensor(0).dtype()), call.integers(1));
+      return constant(call.graph, value, call.dtype_or(2, call.tensor(0).dtype()), call.sizes(1));
     });
   };
   uniform("zeros", "", 0);
   uniform("ones", "", 1);
   uniform("empty", ".memory_format", 0);
   compiled({"empty_strided", "empty_permuted"}, [](const Call& call) {
-    return constant(call.graph, 0, call.dtype_or(2, call.default_float), call.integers(0));
+    return constant(call.graph, 0, call.dtype_or(2, call.default_float), call.sizes(0));
   });
   compiled({"new_empty_strided"}, [](const Call& call) {
-    return constant(call.graph, 0, call.dtype_or(3, call.tensor(0).dtype()), call.integers(1));
+    return constant(call.graph, 0, call.dtype_or(3, call.tensor(0).dtype()), call.sizes(1));
   });
-  compiled({"full"}, [](const Call& call) {
-    return filled(call, 1, call.dtype_or(2, result_type(call, {1})), call.integers(0));
-  });
+  compiled({"full"},
+           [](const Call& call) { return filled(call, 1, call.dtype_or(2, result_type(call, {1})), call.sizes(0)); });
   compiled({"full_like"}, [](const Call& call) {
     return filled(call, 1, call.dtype_or(2, call.tensor(0).dtype()), call.tensor(0).shape());
   });
-  compiled({"new_full"}, [](const Call& call) {
-    return filled(call, 2, call.dtype_or(3, call.tensor(0).dtype()), call.integers(1));
-  });
+  compiled({"new_full"},
+           [](const Call& call) { return filled(call, 2, call.dtype_or(3, call.tensor(0).dtype()), call.sizes(1)); });
   compiled({"scalar_tensor"},
            [](const Call& call) { return filled(call, 0, call.dtype_or(1, call.default_float), {}); });
   add_ranges(table);

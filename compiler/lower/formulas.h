@@ -8,6 +8,8 @@ namespace npu::compiler {
 #define NPU_BINARY_FORMULA(name, function)                                        \
   inline Value name(Value a, Value b) { return map(VectorOp::function, {a, b}); } \
   inline Value name(Value a, double b) { return name(a, constant_like(a, b)); }   \
+  inline Value name(Value a, Size b) { return name(a, constant_like(a, b)); }     \
+  inline Value name(Size a, Value b) { return name(constant_like(b, a), b); }     \
   inline Value name(double a, Value b) { return name(constant_like(b, a), b); }
 NPU_BINARY_FORMULA(equal, kEq)
 NPU_BINARY_FORMULA(unequal, kNe)
@@ -24,7 +26,7 @@ inline Value operator-(Value x) { return map(VectorOp::kNeg, {x}); }
 inline Value power(Value base, double exponent) { return map(VectorOp::kPow, {base, constant_like(base, exponent)}); }
 inline Value sign(Value x) { return convert(less(0, x), x.dtype()) - convert(less(x, 0), x.dtype()); }
 inline Value zero_unless(Value condition, Value x) { return select(condition, x, constant_like(x, 0)); }
-inline Value replaced_if(Value condition, double number, Value x) {
+inline Value replaced_if(Value condition, auto number, Value x) {
   return select(condition, constant_like(x, number), x);
 }
 inline Value sum_over(Value x, Dims axes) { return reduce(VectorOp::kReduceSum, x, std::move(axes)); }
@@ -36,7 +38,7 @@ inline Value square_root(Value x) { return map(VectorOp::kSqrt, {x}); }
 inline Value exponential(Value x) { return map(VectorOp::kExp, {x}); }
 inline Value logarithm(Value x) { return map(VectorOp::kLog, {x}); }
 // In the order that the matrix engine can run in its registers.
-inline Value clamped(Value x, double low, double high) { return minimum(maximum(x, low), high); }
+inline Value clamped(Value x, auto low, auto high) { return minimum(maximum(x, low), high); }
 // Leaves out a multiplication by a constant 1.
 inline Value scaled(Value x, Value factor) { return constant_value(factor) == 1.0 ? x : x * factor; }
 

@@ -32,8 +32,8 @@ class Sampler {
     const int64_t rank = image.rank() - 2;
     std::vector<std::vector<Tap>> taps(rank);
     for (int64_t axis = 0; axis < rank; ++axis) {
-      taps[axis] =
-          taps_of(unsqueeze(pick(grid, rank + 1, rank - 1 - axis), 1), static_cast<double>(image.size(2 + axis)));
+      taps[axis] = taps_of(unsqueeze(pick(grid, rank + 1, rank - 1 - axis), 1),
+                           static_cast<double>(image.size(2 + axis).fixed()));
     }
     // In a volume, but not in an image, the CPU gives 0 for a place that is not finite.
     for (int64_t axis = 0; rank == 3 && axis < rank; ++axis) {
@@ -75,7 +75,7 @@ class Sampler {
     if (places.size() == taps.size()) {
       Value is_inside = constant(image.graph(), true, DType::kBool);
       for (size_t axis = 0; axis < places.size(); ++axis) {
-        const auto size = static_cast<double>(image.size(image.rank() - std::ssize(places) + axis));
+        const Size size = image.size(image.rank() - std::ssize(places) + axis);
         const Value fits = both(at_most(0, places[axis]), less(places[axis], size));
         is_inside = both(is_inside, fits);
         places[axis] = convert(zero_unless(fits, places[axis]), DType::kI64);

@@ -16,12 +16,12 @@ Value index_select(const Call& call) {
   NPU_CHECK(index.count() == 0 || with_an_axis(self).size(axis) > 0, "cannot select from the empty dimension ", axis,
             " of ", to_string(self.shape()));
   return take_along(with_an_axis(self), axis,
-                    reshape(index_operand(index), self.rank() == 0 ? Dims{} : Dims{index.count()}));
+                    reshape(index_operand(index), self.rank() == 0 ? Shape{} : Shape{index.count()}));
 }
 
 Value gather_elements(const Call& call) {
   const Value source = with_an_axis(call.tensor(0));
-  const Dims shape = call.tensor(2).shape();
+  const Shape shape = call.tensor(2).shape();
   const int64_t axis = wrap_axis(call.integer(1), source.rank());
   if (element_count(shape) == 0) return constant(call.graph, 0, source.dtype(), shape);
   const Value index = with_an_axis(index_operand(call.tensor(2)));
@@ -48,7 +48,7 @@ bool is_mask(Value index) { return index.dtype() == DType::kBool || index.dtype(
 struct Selection {
   Dims kept;     // The axes that have no index.
   Dims indexed;  // The others.
-  Dims index_shape;
+  Shape index_shape;
   int64_t place = 0;           // Of the indices' axes among the kept ones.
   std::vector<Value> indices;  // Shaped to broadcast against the selection.
 
@@ -98,7 +98,7 @@ std::optional<Value> fill_under_mask(const Call& call) {
       call.tensor(2).count() != 1) {
     return std::nullopt;
   }
-  const Dims covered = given[axis]->shape();
+  const Shape covered = given[axis]->shape();
   const int64_t later_axes = self.rank() - axis - std::ssize(covered);
   NPU_REQUIRE(OutOfRange, later_axes >= 0 && std::equal(covered.begin(), covered.end(), &self.node().shape[axis]),
               "The shape of the mask ", to_string(covered), " does not match the shape of the indexed tensor ",
@@ -114,7 +114,7 @@ Value index_put(const Call& call) {
   require_same_type(self, values);
   const Selection selection(call);
   Dims walked = selection.kept;
-  Dims shape = permuted(self.shape(), walked);
+  Shape shape = permuted(self.shape(), walked);
   walked.insert(walked.begin() + selection.place, selection.index_shape.size(), op::View::kRepeat);
   shape.insert(shape.begin() + selection.place, selection.index_shape.begin(), selection.index_shape.end());
   return scatter(self, broadcast(values, shape), selection.indices,

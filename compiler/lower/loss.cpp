@@ -17,7 +17,7 @@ Reduction reduction_of(const Call& call, size_t index) {
 
 Value reduced(Value losses, Reduction reduction) {
   if (reduction == kNone) return losses;
-  return reduction == kMean ? sum_of_all(losses) / static_cast<double>(losses.count()) : sum_of_all(losses);
+  return reduction == kMean ? sum_of_all(losses) / losses.count() : sum_of_all(losses);
 }
 
 // A loss that compares two tensors element by element, from the arguments (input, target) at `first`.
@@ -35,7 +35,7 @@ struct Elementwise {
     const Reduction how = reduction_of(call, first + reduction);
     if (!is_backward) return convert(reduced(each, how), dtype);
     const Value grad = widen_as(call.tensor(0), dtype);
-    return convert(each * (how == kMean ? grad / static_cast<double>(x.count()) : grad), dtype);
+    return convert(each * (how == kMean ? grad / x.count() : grad), dtype);
   }
 };
 
@@ -98,7 +98,7 @@ struct Classified {
               "expected target dtype to be Long or Byte, but got ", name_of(given.dtype()));
     NPU_CHECK(input.rank() > 0, "the input should have a dimension of classes");
     if (input.rank() == 1) scores = unsqueeze(scores, 0);
-    Dims shape = scores.shape();
+    Shape shape = scores.shape();
     shape.erase(shape.begin() + 1);
     NPU_CHECK(with_an_axis(given).shape() == shape, "size mismatch (got input: ", to_string(input.shape()),
               ", target: ", to_string(given.shape()), ")");
@@ -108,7 +108,7 @@ struct Classified {
   // Of each place, from the optional weights of the classes.
   Value weights(const Call& call, size_t index, Value classes) const {
     if (!call.has(index)) return constant(call.graph, 1, scores.dtype(), classes.shape());
-    NPU_CHECK(call.tensor(index).shape() == Dims{scores.size(1)}, "weight tensor should be defined either for all ",
+    NPU_CHECK(call.tensor(index).shape() == Shape{scores.size(1)}, "weight tensor should be defined either for all ",
               scores.size(1),
               " classes or no classes but got weight tensor of shape: ", to_string(call.tensor(index).shape()));
     return take_along(convert(call.tensor(index), scores.dtype()), 0, classes);
@@ -148,7 +148,7 @@ Value nll_loss_backward(const Call& call) {
   const Likelihood loss(call, 1);
   const Value input = call.tensor(1);
   Value grad = widen_as(call.tensor(0), input.dtype());
-  grad = reshape(grad, loss.reduction == kNone ? loss.classes.shape() : Dims{});
+  grad = reshape(grad, loss.reduction == kNone ? loss.classes.shape() : Shape{});
   if (loss.reduction == kMean) grad = grad / reshape(widen_as(call.tensor(6), input.dtype()), {});
   const Value base = zeros(call.graph, input.dtype(), loss.scores.shape());
   return reshape(
@@ -165,8 +165,7 @@ Value multi_margin_loss(const Call& call, size_t first, Value input) {
   const Classified given(with_an_axis(input), call.tensor(first + 1));
   const Value gap = maximum(call.number(first + 3) - take_elements(given.scores, 1, given.target) + given.scores, 0);
   const Value terms = zero_unless(unequal(positions(gap, 1), given.target), p == 1 ? gap : square(gap));
-  const Value each =
-      sum_over(terms, {1}) * given.weights(call, first + 4, given.target) / static_cast<double>(gap.size(1));
+  const Value each = sum_over(terms, {1}) * given.weights(call, first + 4, given.target) / gap.size(1);
   return reduced(reshape(each, call.tensor(first + 1).shape()), reduction_of(call, first + 5));
 }
 

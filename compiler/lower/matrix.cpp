@@ -21,7 +21,7 @@ Value product(const Call& call, size_t first, int64_t a_rank, int64_t b_rank) {
   check_factors(a, a_rank, b, b_rank);
   if (b_rank > 1) return matmul(a, b);
   // One column would fill a sixteenth of the matrix engine's panel, so a vector is a reduction of each row.
-  Dims shape = a.shape();
+  Shape shape = a.shape();
   shape.pop_back();
   return reshape(reduce(VectorOp::kReduceSum, widen(a) * widen(b), {a_rank - 1}), shape);
 }

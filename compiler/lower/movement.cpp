@@ -22,13 +22,13 @@ Value cat(const Call& call) {
   const Value first = pieces[0];
   for (const Value piece : pieces) NPU_CHECK(piece.rank() > 0, "a zero-dimensional tensor cannot be concatenated");
   // The shape [0] joins with any other, which is how a key-value cache starts.
-  std::erase_if(pieces, [](Value piece) { return piece.shape() == Dims{0}; });
+  std::erase_if(pieces, [](Value piece) { return piece.shape() == Shape{0}; });
   return pieces.empty() ? first : concatenate(pieces, wrap_axis(call.integer(1), pieces[0].rank()));
 }
 
 Value stack(const Call& call) {
   std::vector<Value> pieces = promoted_pieces(call);
-  const Dims shape = pieces[0].shape();
+  const Shape shape = pieces[0].shape();
   const int64_t axis = wrap_axis(call.integer(1), std::ssize(shape) + 1);
   for (Value& piece : pieces) {
     NPU_CHECK(piece.shape() == shape, "stack expects each tensor to be equal size, but got ", to_string(shape), " and ",
@@ -43,7 +43,7 @@ Value triangle(const Call& call, bool lower) {
   NPU_CHECK(self.rank() >= 2, "input tensor must have at least 2 dimensions, but got the shape ",
             to_string(self.shape()));
   const Value offset = positions(self, self.rank() - 1) - positions(self, self.rank() - 2);
-  const Value diagonal = constant(call.graph, call.integer(1), DType::kI64);
+  const Value diagonal = constant(call.graph, call.size(1), DType::kI64);
   return choose(lower ? at_most(offset, diagonal) : at_most(diagonal, offset), self, constant_like(self, 0));
 }
 
@@ -55,15 +55,15 @@ Value flip(const Call& call) {
   return x;
 }
 
-Value rotate(Value x, int64_t axis, int64_t shift) {
-  const int64_t size = x.size(axis);
-  const int64_t moved = (shift % size + size) % size;
+Value rotate(Value x, int64_t axis, Size shift) {
+  const Size size = x.size(axis);
+  const Size moved = (shift % size + size) % size;
   return concatenate({slice(x, axis, size - moved, moved), slice(x, axis, 0, size - moved)}, axis);
 }
 
 Value roll(const Call& call) {
   Value x = call.tensor(0);
-  const Dims shifts = call.integers(1);
+  const Shape shifts = call.sizes(1);
   const Dims axes = call.integers(2);
   NPU_CHECK(shifts.size() == std::max<size_t>(axes.size(), 1), "shifts and dimensions must align, but got ",
             to_string(shifts), " and ", to_string(axes));
@@ -76,19 +76,20 @@ Value roll(const Call& call) {
 
 Value repeat(const Call& call) {
   const Value self = call.tensor(0);
-  const Dims times = call.integers(1);
-  NPU_CHECK(std::ssize(times) >= self.rank() &&
-                std::ranges::all_of(times, [](int64_t count) { return count >= 0 && count <= isa::kMaxElements; }),
-            "repeat needs a count that is not negative for each dimension of ", to_string(self.shape()), ", but got ",
-            to_string(times));
-  Dims shape = self.shape();
+  const Shape times = call.sizes(1);
+  NPU_CHECK(
+      std::ssize(times) >= self.rank() &&
+          std::ranges::all_of(times, [](Size count) { return count >= 0 && count.example() <= isa::kMaxElements; }),
+      "repeat needs a count that is not negative for each dimension of ", to_string(self.shape()), ", but got ",
+      to_string(times));
+  Shape shape = self.shape();
   shape.insert(shape.begin(), times.size() - shape.size(), 1);
-  Dims spaced;
-  Dims tiled;
+  Shape spaced;
+  Shape tiled;
   for (size_t axis = 0; axis < times.size(); ++axis) {
     spaced.insert(spaced.end(), {1, shape[axis]});
     tiled.insert(tiled.end(), {times[axis], shape[axis]});
-    NPU_CHECK(!__builtin_mul_overflow(shape[axis], times[axis], &shape[axis]), "the repeated size overflows");
+    shape[axis] *= times[axis];
   }
   return reshape(broadcast(reshape(self, spaced), tiled), shape);
 }
@@ -110,16 +111,16 @@ Value shuffle_pixels(const Call& call, bool undoes) {
   const int64_t side = call.integer(1);
   NPU_CHECK(self.rank() >= 3 && side > 0 && side <= INT32_MAX,
             "expected at least 3 dimensions and a positive factor, but got ", to_string(self.shape()), " and ", side);
-  Dims shape = self.shape();
-  const std::span<int64_t, 3> last = std::span(shape).last<3>();
-  const int64_t batch = element_count(DimsView(shape).first(shape.size() - 3));
+  Shape shape = self.shape();
+  const std::span<Size, 3> last = std::span(shape).last<3>();
+  const Size batch = element_count(ShapeView(shape).first(shape.size() - 3));
   const auto [channels, height, width] = std::tuple(last[0], last[1], last[2]);
   NPU_CHECK(undoes ? height % side == 0 && width % side == 0 : channels % (side * side) == 0, "the shape ",
             to_string(shape), " is not divisible by the factor ", side);
-  const Dims from = undoes ? Dims{batch * channels, height / side, side, width / side, side}
-                           : Dims{batch * channels / (side * side), side, side, height, width};
-  std::ranges::copy(undoes ? Dims{channels * side * side, from[1], from[3]}
-                           : Dims{channels / (side * side), height * side, width * side},
+  const Shape from = undoes ? Shape{batch * channels, height / side, side, width / side, side}
+                            : Shape{batch * channels / (side * side), side, side, height, width};
+  std::ranges::copy(undoes ? Shape{channels * side * side, from[1], from[3]}
+                           : Shape{channels / (side * side), height * side, width * side},
                     last.begin());
   return reshape(permute(reshape(self, from), undoes ? Dims{0, 2, 4, 1, 3} : Dims{0, 3, 1, 4, 2}), shape);
 }
@@ -127,14 +128,14 @@ Value shuffle_pixels(const Call& call, bool undoes) {
 // `self` with `part` in the place of a slice.
 Value replace_slice(Value self, int64_t axis, const SliceRange& range, Value part) {
   const auto& [start, count, step] = range;
-  Dims shape = self.shape();
+  Shape shape = self.shape();
   shape[axis] = count;
   NPU_CHECK(part.shape() == shape,
             "expected src to have a size equal to the slice of self. src size = ", to_string(part.shape()),
             ", slice size = ", to_string(shape));
   part = convert(part, self.dtype());
   if (step == 1) {
-    const int64_t end = start + count;
+    const Size end = start + count;
     return concatenate({slice(self, axis, 0, start), part, slice(self, axis, end, self.size(axis) - end)}, axis);
   }
   const Value distance = iota(self.graph(), self.size(axis)) - start;
@@ -154,7 +155,7 @@ Value select_scatter(const Call& call) {
   const Value self = call.tensor(0);
   const Value part = call.tensor(1);
   const int64_t axis = wrap_axis(call.integer(2), self.rank());
-  const int64_t index = wrap_index(call.integer(3), self, axis);
+  const Size index = wrap_index(call.size(3), self, axis);
   NPU_CHECK(part.rank() == self.rank() - 1, "expected src to have one dimension fewer than self, but got ",
             to_string(part.shape()), " and ", to_string(self.shape()));
   return replace_slice(self, axis, {index, 1, 1}, unsqueeze(part, axis));

@@ -43,8 +43,8 @@ Value softmax_backward(const Call& call, bool is_logarithm) {
 
 // The axes that the list at `index` normalises.
 Dims row_axes(const Call& call, Value input, size_t index) {
-  const Dims shape = input.shape();
-  const Dims row = call.integers(index);
+  const Shape shape = input.shape();
+  const Shape row = call.sizes(index);
   NPU_CHECK(!row.empty() && row.size() <= shape.size() && std::equal(row.rbegin(), row.rend(), shape.rbegin()),
             "Given normalized_shape=", to_string(row),
             ", expected an input that ends in those dimensions, at least one, but got input of size ",
@@ -54,7 +54,7 @@ Dims row_axes(const Call& call, Value input, size_t index) {
 
 Results layer_norm(const Call& call) {
   const Value input = call.tensor(0);
-  const Dims row = call.integers(1);
+  const Shape row = call.sizes(1);
   const Dims axes = row_axes(call, input, 1);
   const DType statistics = parameter_type(call, input, {2, 3});
   const auto parameter = [&](size_t index) {
@@ -72,11 +72,11 @@ Results layer_norm(const Call& call) {
 
 // The gradients of the input, the weight and the bias. The statistics cover `axes`, and the parameters are shared
 // along `shared_axes`. Arguments `statistics` and the next are the mean and the inverse deviation.
-std::array<Value, 3> normalization_gradients(const Call& call, const Dims& shape, const Dims& axes,
+std::array<Value, 3> normalization_gradients(const Call& call, const Shape& shape, const Dims& axes,
                                              const Dims& shared_axes, size_t statistics, std::optional<Value> weight) {
   const DType dtype = compute_type(call.tensor(1).dtype());
-  const auto operand = [&](size_t index, const Dims& as) { return reshape(convert(call.tensor(index), dtype), as); };
-  Dims per_row = shape;
+  const auto operand = [&](size_t index, const Shape& as) { return reshape(convert(call.tensor(index), dtype), as); };
+  Shape per_row = shape;
   for (const int64_t axis : axes) per_row[axis] = 1;
   const Value grad = operand(0, shape);
   const Value inverse_deviation = operand(statistics + 1, per_row);
@@ -94,24 +94,24 @@ Results layer_norm_backward(const Call& call) {
   const auto [of_input, of_weight, of_bias] =
       normalization_gradients(call, input.shape(), axes, axis_range(0, axes[0]), 3,
                               call.has(5) ? std::optional(widen(call.tensor(5))) : std::nullopt);
-  return call.wanted(7, {of_input, reshape(convert(of_weight, dtype), call.integers(2)),
-                         reshape(convert(of_bias, dtype), call.integers(2))});
+  return call.wanted(7, {of_input, reshape(convert(of_weight, dtype), call.sizes(2)),
+                         reshape(convert(of_bias, dtype), call.sizes(2))});
 }
 
 // [N, groups, C / groups, pixels], from the arguments (N, C, pixels, groups) from `first` on.
-Dims grouped_shape(const Call& call, Value input, size_t first) {
-  const int64_t channels = call.integer(first + 1);
+Shape grouped_shape(const Call& call, Value input, size_t first) {
+  const Size channels = call.size(first + 1);
   const int64_t groups = call.integer(first + 3);
-  NPU_CHECK(input.rank() >= 2 && input.size(0) == call.integer(first) && input.size(1) == channels && groups > 0 &&
+  NPU_CHECK(input.rank() >= 2 && input.size(0) == call.size(first) && input.size(1) == channels && groups > 0 &&
                 channels % groups == 0,
             "Expected number of channels in input to be divisible by num_groups, but got input of shape ",
             to_string(input.shape()), " and num_groups=", groups);
-  return {input.size(0), groups, channels / groups, call.integer(first + 2)};
+  return {input.size(0), groups, channels / groups, call.size(first + 2)};
 }
 
 Results group_norm(const Call& call) {
   const Value input = call.tensor(0);
-  const Dims shape = grouped_shape(call, input, 3);
+  const Shape shape = grouped_shape(call, input, 3);
   const DType dtype = parameter_type(call, input, {1, 2});
   const auto parameter = [&](size_t index) {
     return reshape(per_channel(call, input, index), {shape[1], shape[2], 1});
@@ -128,7 +128,7 @@ Results group_norm(const Call& call) {
 // (grad, input, mean, inverse_deviation, weight, N, C, pixels, groups, output_mask)
 Results group_norm_backward(const Call& call) {
   const Value input = call.tensor(1);
-  const Dims shape = grouped_shape(call, input, 5);
+  const Shape shape = grouped_shape(call, input, 5);
   const DType dtype = parameter_type(call, input, {2, 3, 4});
   std::optional<Value> weight;
   if (call.has(4)) weight = reshape(per_channel(call, input, 4), {shape[1], shape[2], 1});

@@ -21,6 +21,7 @@ enum class OpKind : uint8_t {
   // Each result element depends only on the arguments' elements at its place. The result is laid out like them, may
   // overwrite one, and may be cast to an `out` tensor of a wider category.
   kPointwise,
+  kColumnMajor,
   kLikeFirst,      // Results of the first argument's shape keep its order of strides.
   kLikeSecond,     // The same for the second, as gradients follow the input that comes after the output's gradient.
   kImageGradient,  // Channels-last if the second tensor is.

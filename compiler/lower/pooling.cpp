@@ -28,17 +28,17 @@ struct Bins {
   Value index;
   Value is_inside;
 
-  static Bins between(Value index, Value end, int64_t size) {
-    return {clamped(index, 0, static_cast<double>(size - 1)), both(at_most(0, index), less(index, end))};
+  static Bins between(Value index, Value end, Size size) {
+    return {clamped(index, 0, size - 1), both(at_most(0, index), less(index, end))};
   }
-  static Bins regular(Graph& graph, const isa::WindowAxis& window, int64_t size, int64_t count) {
+  static Bins regular(Graph& graph, const isa::WindowAxis& window, Size size, Size count) {
     const Value start = unsqueeze(iota(graph, count), 1) * window.stride - window.padding;
     return between(start + iota(graph, window.size) * window.dilation, constant(graph, size, DType::kI64), size);
   }
   // These differ in length and overlap unless `count` divides `size`.
-  static Bins adaptive(Graph& graph, int64_t size, int64_t count) {
+  static Bins adaptive(Graph& graph, Size size, Size count) {
     const Value scaled_bin = unsqueeze(iota(graph, count), 1) * size;
-    const int64_t longest = size % count == 0 ? size / count : std::min(size, ceil_div(size, count) + 1);
+    const Size longest = divides(count, size) ? size / count : std::min(size, ceil_div(size, count) + 1);
     return between(scaled_bin / count + iota(graph, longest), (scaled_bin + (size + count - 1)) / count, size);
   }
 };
@@ -47,7 +47,7 @@ struct Bins {
 struct Pooling {
   Value image;
   Windows windows;
-  Dims counts;
+  Shape counts;
 
   Pooling(const Call& call, size_t first, const Dims& dilation, bool ceil_mode)
       : image(batched(call.tensor(first), std::ssize(dilation))) {
@@ -90,7 +90,7 @@ Results locate_maxima(Value self, Value image, const std::function<Bins(int64_t)
   const Value first = select(both(is_inside, equal(x, best)), position, constant(x.graph(), INT64_MAX, DType::kI64));
   const Value last_nan = replaced_if(negation(both(is_inside, is_nan(x))), -1, position);
   const Value where = select(is_nan(best), reduce(kReduceMax, last_nan, taps), reduce(kReduceMin, first, taps));
-  Dims shape{image.size(0), image.size(1)};
+  Shape shape{image.size(0), image.size(1)};
   for (const int64_t axis : taps) shape.push_back(x.size(axis - 1));
   return {batched_like(self, reshape(convert(best, image.dtype()), shape)), batched_like(self, reshape(where, shape))};
 }
@@ -104,8 +104,8 @@ Results max_pool(const Call& call, int64_t rank) {
           batched_like(self, pooling.run(PoolKind::kArgmax))};
 }
 
-Dims adaptive_counts(const Call& call, int64_t rank) {
-  Dims counts = call.integers(1);
+Shape adaptive_counts(const Call& call, int64_t rank) {
+  Shape counts = call.sizes(1);
   NPU_CHECK(std::ssize(counts) == rank && std::ranges::min(counts) >= 0, "output_size must be ", rank,
             " sizes, none negative, but got ", to_string(counts));
   return counts;
@@ -113,14 +113,14 @@ Dims adaptive_counts(const Call& call, int64_t rank) {
 
 Results adaptive_max_pool(const Call& call, int64_t rank) {
   const Value image = require_float(batched(call.tensor(0), rank));
-  const Dims counts = adaptive_counts(call, rank);
+  const Shape counts = adaptive_counts(call, rank);
   NPU_SUPPORTS(element_count(counts) > 0, "the output is empty");
   return locate_maxima(call.tensor(0), image,
                        [&](int64_t axis) { return Bins::adaptive(call.graph, image.size(2 + axis), counts[axis]); });
 }
 
 // A tensor of `shape` with each of `values` at its flat position among the last `rank` axes.
-Value put_at_positions(ScatterKind kind, const Dims& shape, int64_t rank, Value values, Value positions) {
+Value put_at_positions(ScatterKind kind, const Shape& shape, int64_t rank, Value values, Value positions) {
   const int64_t axis = std::ssize(shape) - rank;
   NPU_CHECK(positions.dtype() == DType::kI64 && values.shape() == positions.shape() && axis >= 0 &&
                 values.rank() == std::ssize(shape) &&
@@ -134,9 +134,9 @@ Value put_at_positions(ScatterKind kind, const Dims& shape, int64_t rank, Value 
 Value max_unpool(const Call& call, int64_t rank) {
   const Value self = require_float(call.tensor(0));
   batched(self, rank);
-  Dims shape = self.shape();
+  Shape shape = self.shape();
   shape.resize(self.rank() - rank);
-  const Dims sizes = call.integers(2);
+  const Shape sizes = call.sizes(2);
   NPU_CHECK(std::ssize(sizes) == rank, "There should be exactly ", rank, " elements in output_size");
   return put_at_positions(ScatterKind::kReplace, joined(shape, sizes), rank, self, call.tensor(1));
 }
@@ -148,10 +148,10 @@ Value sum_bins(Value x, int64_t axis, const Bins& bins) {
 }
 
 // How many elements each of `count` windows covers along an axis of `size`.
-Value covered(Graph& graph, const isa::WindowAxis& window, int64_t size, int64_t count, bool with_padding) {
+Value covered(Graph& graph, const isa::WindowAxis& window, Size size, Size count, bool with_padding) {
   const int64_t low = with_padding ? -window.padding : 0;
-  const int64_t high = with_padding ? size + window.padding : size;
-  if (window.source(0, 0) >= low && window.source(count - 1, window.size) <= high) {
+  const Size high = with_padding ? size + window.padding : size;
+  if (window.source(0, 0) >= low && source_of(window, count - 1, window.size) <= high) {
     return constant(graph, window.size, DType::kI64);
   }
   const Value start = iota(graph, count) * window.stride - window.padding;
@@ -184,7 +184,7 @@ Value average_pool(const Call& call, int64_t rank, size_t first) {
   return batched_like(self, convert(pooling.run(PoolKind::kSum) / divisor, self.dtype()));
 }
 
-Value average_adaptively(Value x, const Dims& counts) {
+Value average_adaptively(Value x, const Shape& counts) {
   for (int64_t axis = 2; axis < x.rank(); ++axis) {
     const Bins bins = Bins::adaptive(x.graph(), x.size(axis), counts[axis - 2]);
     const Value length = pick(sum_over(convert(bins.is_inside, x.dtype()), {1}), 1, 0);
@@ -195,15 +195,17 @@ Value average_adaptively(Value x, const Dims& counts) {
 
 Value adaptive_average_pool(const Call& call, int64_t rank) {
   const Value image = require_float(batched(call.tensor(0), rank));
-  const Dims bins = adaptive_counts(call, rank);
-  const Dims shape = joined({image.size(0), image.size(1)}, bins);
+  const Shape bins = adaptive_counts(call, rank);
+  const Shape shape = joined({image.size(0), image.size(1)}, bins);
   const Value result = [&] {
     if (element_count(shape) == 0) return zeros(call.graph, image.dtype(), shape);
-    if (rank != 2 || image.size(2) % bins[0] != 0 || image.size(3) % bins[1] != 0 || image.dtype() == DType::kF64) {
+    const Shape sides = spatial_shape(image);
+    if (rank != 2 || !is_fixed(sides) || sides[0] % bins[0] != 0 || sides[1] % bins[1] != 0 ||
+        image.dtype() == DType::kF64) {
       return average_adaptively(widen(image), bins);
     }
-    const int64_t rows = image.size(2) / bins[0];
-    const int64_t columns = image.size(3) / bins[1];
+    const int64_t rows = (sides[0] / bins[0]).fixed();
+    const int64_t columns = (sides[1] / bins[1]).fixed();
     return pool(PoolKind::kSum, image, {{rows, rows}, {columns, columns}}, bins[0], bins[1]) / (rows * columns);
   }();
   return batched_like(call.tensor(0), convert(result, image.dtype()));

@@ -14,12 +14,12 @@ using enum VectorOp;
 using std::numbers::pi;
 
 // In (0, 1), so that its logarithm is finite and not 0.
-Value open_uniform(const Call& call, DType dtype, const Dims& shape) {
+Value open_uniform(const Call& call, DType dtype, const Shape& shape) {
   return maximum(call.draw(dtype, shape), dtype == DType::kF32 ? 0x1p-25 : 0x1p-54);
 }
 
 // By Box and Muller's transform.
-Value standard_normal(const Call& call, DType dtype, const Dims& shape) {
+Value standard_normal(const Call& call, DType dtype, const Shape& shape) {
   const Value radius = square_root(logarithm(open_uniform(call, dtype, shape)) * -2);
   return radius * map(kCos, {call.draw(dtype, shape) * (2 * pi)});
 }
@@ -135,11 +135,11 @@ Value multinomial(const Call& call) {
       const Value speeds = weights / -logarithm(open_uniform(call, weights.dtype(), weights.shape()));
       return sorted_order(speeds, axis, count, {.descending = true, .stable = false});
     }
-    Dims shape = weights.shape();
+    Shape shape = weights.shape();
     shape[axis] = count;
     const Value totals = scan(ScanKind::kSum, convert(weights, DType::kF64), axis);
     const Value marks = call.draw(DType::kF64, shape) * slice(totals, axis, totals.size(axis) - 1, 1);
-    return minimum(insertion_points(totals, marks, true), static_cast<double>(totals.size(axis) - 1));
+    return minimum(insertion_points(totals, marks, true), totals.size(axis) - 1);
   }();
   const Value total = sum_over(weights, {axis});
   const Value is_valid =
@@ -150,7 +150,7 @@ Value multinomial(const Call& call) {
 // Of the candidates along a new last axis, the first that is accepted.
 Value first_accepted(Value candidates, Value is_accepted) {
   const int64_t axis = candidates.rank() - 1;
-  const auto last = static_cast<double>(candidates.size(axis) - 1);
+  const Size last = candidates.size(axis) - 1;
   const Value first = reduce(kReduceMin, replaced_if(negation(is_accepted), last, positions(candidates, axis)), {axis});
   return pick(take_elements(candidates, axis, first), axis, 0);
 }
@@ -158,7 +158,7 @@ Value first_accepted(Value candidates, Value is_accepted) {
 // Marsaglia and Tsang, "A simple method for generating gamma variables" (2000). All tries fail once in 10^13.
 Value standard_gamma(const Call& call) {
   const Value alpha = convert(require_float(call.tensor(0)), DType::kF64);
-  const Dims tries = joined(alpha.shape(), Dims{10});
+  const Shape tries = joined(alpha.shape(), Shape{10});
   const Value is_small = less(alpha, 1);
   const Value d = with_trailing_axes(select(is_small, alpha + 1, alpha) - 1.0 / 3, 1);
   const Value x = standard_normal(call, DType::kF64, tries);
@@ -185,7 +185,7 @@ Value poisson(const Call& call) {
   const Value totals = scan(ScanKind::kSum, exponential(log_mass(convert(iota(call.graph, 48), DType::kF64))), axis);
   const Value passed = convert(at_most(totals, call.draw(DType::kF64, rate.shape())), DType::kF64);
 
-  const Dims tries = joined(given.shape(), Dims{20});
+  const Shape tries = joined(given.shape(), Shape{20});
   const Value b = square_root(rate) * 2.53 + 0.931;
   const Value a = b * 0.02483 - 0.059;
   const Value u = open_uniform(call, DType::kF64, tries) - 0.5;

@@ -95,12 +95,12 @@ Value is_in(const Call& call) {
   const DType dtype = has_number ? result_type(call, {0, 1}) : promote_types(elements.dtype(), tests.dtype());
   const Value x = widen_as(elements, dtype);
   Value candidates = widen_as(flatten(tests), dtype);
-  if (std::min(elements.count(), tests.count()) > 256) {
+  if (std::min(elements.count().example(), tests.count().example()) > 256) {
     // Of a large set, only the element at the insertion point can be equal. A search needs numbers in order.
     const Value order = sorted_order(candidates, 0, tests.count(), {});
     candidates = take_along(candidates, 0, order);
     const Value numbers = is_float(dtype) ? replaced_if(is_nan(candidates), INFINITY, candidates) : candidates;
-    const Value place = minimum(insertion_points(numbers, x, false), static_cast<double>(tests.count() - 1));
+    const Value place = minimum(insertion_points(numbers, x, false), tests.count() - 1);
     candidates = with_trailing_axes(take_along(candidates, 0, place), 1);
   }
   const Value pairs = equal(with_trailing_axes(x, 1), candidates);
@@ -114,7 +114,8 @@ Results spread(const Call& call, bool take_root) {
   const Extent extent = Extent::along(call, 1, 3);
   const Value x = widen(self);
   const Value center = extent.mean(x);
-  const double freedom = std::max(0.0, static_cast<double>(extent.count) - (call.has(2) ? call.number(2) : 1));
+  const Value count = constant(call.graph, extent.count, DType::kF64);
+  const Value freedom = convert(maximum(count - (call.has(2) ? call.number(2) : 1), 0), x.dtype());
   const Value variance = reduce(kReduceSum, square(x - center), extent.axes) / freedom;
   return {extent.finish(take_root ? square_root(variance) : variance, self.dtype()),
           extent.finish(center, self.dtype())};

@@ -40,9 +40,9 @@ struct Resize {
 
 Value repeat_each(Value x, const Resize& resize) {
   resize.require_plain_scale();
-  Dims repeated = x.shape();
+  Shape repeated = x.shape();
   repeated.insert(repeated.begin() + resize.axis + 1, resize.to / resize.from);
-  Dims shape = x.shape();
+  Shape shape = x.shape();
   shape[resize.axis] = resize.to;
   return reshape(broadcast(unsqueeze(x, resize.axis + 1), repeated), shape);
 }
@@ -112,7 +112,7 @@ struct Method {
 
   // The output size is argument 1, and the other settings start at `first`.
   Value operator()(const Call& call, size_t first, Value x) const {
-    const Dims sizes = call.integers(1);
+    const Shape sizes = call.sizes(1);
     NPU_CHECK(std::ssize(sizes) == rank && x.rank() == rank + 2 && x.size(1) > 0, "expected a non-empty ", rank + 2,
               "-D input and ", rank, " output sizes, but got ", to_string(x.shape()), " and ", to_string(sizes));
     // The innermost axis moves single elements, so it goes first, while there are fewest.
@@ -121,8 +121,8 @@ struct Method {
                 to_string(x.shape()), " and ", to_string(sizes));
       const size_t scale = first + axis + (interpolates ? 1 : 0);
       const bool aligns = interpolates && call.flag(first);
-      x = along_axis(
-          x, {2 + axis, x.size(2 + axis), sizes[axis], call.has(scale) && !aligns ? call.number(scale) : 0, aligns});
+      x = along_axis(x, {2 + axis, x.size(2 + axis).fixed(), sizes[axis].fixed(),
+                         call.has(scale) && !aligns ? call.number(scale) : 0, aligns});
     }
     return x;
   }
@@ -141,7 +141,7 @@ void add_resampling_ops(OpTable& table) {
     });
     define(table, {name + "_backward"}, kind, [=](const Call& call) {
       const Value grad = require_float(call.tensor(0));
-      return convert(adjoint([&](Value x) { return method(call, 3, x); }, call.integers(2), widen(grad)), grad.dtype());
+      return convert(adjoint([&](Value x) { return method(call, 3, x); }, call.sizes(2), widen(grad)), grad.dtype());
     });
   };
   for (const int64_t rank : {1, 2, 3}) {

@@ -84,7 +84,7 @@ struct BySlice {
 
   Value checked_source(Value source) const {
     require_same_type(self, source);
-    Dims shape = with_an_axis(self).shape();
+    Shape shape = with_an_axis(self).shape();
     shape[axis] = index.count();
     const Value slices = with_an_axis(source);
     NPU_REQUIRE(OutOfRange, slices.rank() == std::ssize(shape) && slices.size(axis) == index.count(),
@@ -101,8 +101,7 @@ struct BySlice {
 };
 
 // A negative index counts from the end. One that is still negative is reported as it was given.
-Value from_either_end(Value index, int64_t size) {
-  const auto length = static_cast<double>(size);
+Value from_either_end(Value index, Size length) {
   return select(both(less(index, 0), at_most(-length, index)), index + length, index);
 }
 
@@ -141,7 +140,7 @@ Value masked_scatter(const Call& call) {
   const Value mask = flatten(broadcast(call.tensor(1), self.shape()));
   const Value source = flatten(call.tensor(2));
   const Value taken = scan(ScanKind::kSum, convert(mask, DType::kI64), 0);
-  const auto available = static_cast<double>(source.count());
+  const Size available = source.count();
   Value result = flatten(self);
   if (available > 0) result = choose(mask, take_along(source, 0, clamped(taken - 1, 0, available - 1)), result);
   return reshape(call.checked(result, at_most(taken, available), "the source has an element for each true in the mask"),
@@ -162,10 +161,10 @@ Value nonzero_static(const Call& call) {
             0, 0, rows);
   if (self.rank() == 0) return zeros(call.graph, DType::kI64, {rows, 0});
   const Value filler = constant(call.graph, call.integer(2), DType::kI64);
-  const Dims strides = contiguous_strides(self.shape());
+  const Shape strides = contiguous_strides(self.shape());
   std::vector<Value> columns;
   for (int64_t axis = 0; axis < self.rank(); ++axis) {
-    const auto number = [&](int64_t value) { return constant(call.graph, std::max<int64_t>(value, 1), DType::kI64); };
+    const auto number = [&](Size value) { return constant(call.graph, std::max<Size>(value, 1), DType::kI64); };
     Value coordinate = places / number(strides[axis]);
     if (axis > 0) coordinate = map(VectorOp::kFmod, {coordinate, number(self.size(axis))});
     columns.push_back(unsqueeze(select(less(places, 0), filler, coordinate), 1));
@@ -202,7 +201,7 @@ void add_scatter_ops(OpTable& table) {
   define(table, {"index_fill.int_Scalar", "index_fill.int_Tensor"}, OpKind::kLikeFirst, index_fill);
   define(table, {"put"}, OpKind::kLikeFirst, put_flat);
   contiguous({"masked_scatter_"}, masked_scatter);
-  contiguous({"nonzero_static"}, nonzero_static);
+  define(table, {"nonzero_static"}, OpKind::kColumnMajor, nonzero_static);
 }
 
 }  // namespace npu::compiler

@@ -11,10 +11,10 @@ namespace npu::compiler {
 // A binary search, with a gather for each bit of the answer.
 Value insertion_points(Value sorted, Value values, bool after_equal) {
   const int64_t axis = sorted.rank() - 1;
-  const int64_t length = sorted.size(axis);
+  const Size length = sorted.size(axis);
   Value count = zeros(values.graph(), DType::kI64, values.shape());
-  for (uint64_t bit = std::bit_floor(static_cast<uint64_t>(length)); bit > 0; bit /= 2) {
-    const Value more = minimum(count + static_cast<double>(bit), static_cast<double>(length));
+  for (uint64_t bit = std::bit_floor(static_cast<uint64_t>(length.fixed())); bit > 0; bit /= 2) {
+    const Value more = minimum(count + static_cast<double>(bit), length);
     const Value element = axis == 0 ? take_along(sorted, 0, more - 1) : take_elements(sorted, axis, more - 1);
     count = select(after_equal ? less(values, element) : at_most(values, element), count, more);
   }
@@ -26,7 +26,7 @@ namespace {
 using enum VectorOp;
 
 // The values and positions of the first `count` along argument `dim`, or of all.
-Results first_in_order(const Call& call, size_t dim, std::optional<int64_t> count, op::Sort settings) {
+Results first_in_order(const Call& call, size_t dim, std::optional<Size> count, op::Sort settings) {
   const Value self = call.tensor(0);
   const Value x = with_an_axis(self);
   const int64_t axis = wrap_axis(call.integer(dim), x.rank());
@@ -43,7 +43,7 @@ Results of_rank(Value self, int64_t dim, bool keeps_axis, const std::function<Va
   const int64_t axis = wrap_axis(dim, x.rank());
   require_not_bool(x.dtype());
   NPU_REQUIRE(OutOfRange, x.size(axis) > 0, "Expected reduction dim ", axis, " to have non-zero size.");
-  Dims shape = x.shape();
+  Shape shape = x.shape();
   shape[axis] = 1;
   const Value order = sorted_order(widen(x), axis, x.size(axis), {});
   const Value position = take_elements(order, axis, broadcast(rank_of(widen(x), axis), shape));
@@ -55,7 +55,7 @@ Results of_rank(Value self, int64_t dim, bool keeps_axis, const std::function<Va
 Value median_rank(Value x, int64_t axis, bool skips_nan) {
   const Value numbers = sum_over(convert(equal(x, x), DType::kI64), {axis});
   const Value middle = maximum(numbers - 1, 0) / 2;
-  return skips_nan ? middle : select(less(numbers, static_cast<double>(x.size(axis))), numbers, middle);
+  return skips_nan ? middle : select(less(numbers, x.size(axis)), numbers, middle);
 }
 
 Results kth_value(const Call& call) {
@@ -76,7 +76,7 @@ Value search(const Call& call, size_t sorted_index) {
   const std::string side = call.text(4);
   NPU_CHECK(side.empty() || side == "right" || (side == "left" && !call.flag(3)),
             "side can only be 'left' or 'right', and must agree with `right`, but got ", side);
-  const Dims rows = sorted.shape();
+  const Shape rows = sorted.shape();
   NPU_CHECK(sorted.rank() == 1 || (sorted_index == 0 && sorted.rank() > 1 && values.rank() == sorted.rank() &&
                                    std::equal(rows.begin(), rows.end() - 1, values.node().shape.begin())),
             "boundaries should be 1-dimensional or match the input in all but their last dimension, but got ",
@@ -126,7 +126,7 @@ void add_sorting_ops(OpTable& table) {
          [](const Call& call) { return first_in_order(call, 2, std::nullopt, {call.flag(3)}); });
   define(table, {"topk"}, OpKind::kContiguous, [](const Call& call) {
     require_not_bool(call.tensor(0).dtype());
-    return first_in_order(call, 2, call.integer(1), {.descending = call.flag(3), .stable = false});
+    return first_in_order(call, 2, call.size(1), {.descending = call.flag(3), .stable = false});
   });
   define(table, {"kthvalue"}, OpKind::kContiguous, kth_value);
   for (const bool skips_nan : {false, true}) {

@@ -26,8 +26,8 @@ Value per_channel(const Call& call, Value input, size_t index) {
 }
 
 Moments Moments::of(Value x, const Dims& axes) {
-  const auto count = static_cast<double>(element_count(permuted(x.shape(), axes)));
-  const Value mean = sum_over(x, axes) / std::max(count, 1.0);
+  const Size count = element_count(permuted(x.shape(), axes));
+  const Value mean = sum_over(x, axes) / std::max<Size>(count, 1);
   const Value centered = x - mean;
   return {centered, mean, sum_over(square(centered), axes) / count, count};
 }
@@ -35,7 +35,7 @@ Moments Moments::of(Value x, const Dims& axes) {
 Value Moments::inverse_deviation(double epsilon) const { return 1 / square_root(variance + epsilon); }
 
 Value through_standardizing(Value grad, Value standardized, Value inverse_deviation, const Dims& axes) {
-  const auto count = static_cast<double>(element_count(permuted(grad.shape(), axes)));
+  const Size count = element_count(permuted(grad.shape(), axes));
   const Value level = sum_over(grad, axes) / count;
   const Value tilt = sum_over(grad * standardized, axes) / -count;
   return (standardized * tilt + grad - level) * inverse_deviation;

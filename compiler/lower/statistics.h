@@ -14,7 +14,7 @@ struct Moments {
   Value centered;
   Value mean;
   Value variance;  // Biased.
-  double count;
+  Size count;
 
   // Centring before squaring keeps the variance accurate when the mean is large.
   static Moments of(Value x, const Dims& axes);

@@ -15,11 +15,11 @@ int64_t existing_axis(const Call& call, size_t index) {
 
 Value view_as_shape(const Call& call) {
   const Value self = call.tensor(0);
-  Dims shape = call.integers(1);
+  Shape shape = call.sizes(1);
   if (const auto inferred = std::ranges::find(shape, -1); inferred != shape.end()) {
     *inferred = 1;
-    const int64_t known = element_count(shape);
-    NPU_CHECK(known > 0 && self.count() % known == 0, "shape '", to_string(call.integers(1)),
+    const Size known = element_count(shape);
+    NPU_CHECK(known > 0 && self.count() % known == 0, "shape '", to_string(call.sizes(1)),
               "' is invalid for input of size ", self.count());
     *inferred = self.count() / known;
   }
@@ -28,7 +28,7 @@ Value view_as_shape(const Call& call) {
 
 Value expand(const Call& call) {
   const Value self = call.tensor(0);
-  Dims shape = call.integers(1);
+  Shape shape = call.sizes(1);
   const int64_t added = std::ssize(shape) - self.rank();
   NPU_CHECK(added >= 0, "cannot expand ", to_string(self.shape()), " to the fewer dimensions of ", to_string(shape));
   for (int64_t axis = 0; axis < self.rank(); ++axis) {
@@ -46,10 +46,10 @@ Value squeeze(Value x, Dims axes) {
   return x;
 }
 
-Results split_into(Value self, int64_t axis, const Dims& sizes) {
+Results split_into(Value self, int64_t axis, const Shape& sizes) {
   Results pieces;
-  int64_t start = 0;
-  for (const int64_t size : sizes) {
+  Size start;
+  for (const Size size : sizes) {
     pieces.push_back(slice(self, axis, start, size));
     start += size;
   }
@@ -61,12 +61,12 @@ Results split_into(Value self, int64_t axis, const Dims& sizes) {
 Results split_evenly(const Call& call) {
   const Value self = call.tensor(0);
   const int64_t axis = existing_axis(call, 2);
-  const int64_t length = call.integer(1);
-  const int64_t size = self.size(axis);
+  const Size length = call.size(1);
+  const Size size = self.size(axis);
   NPU_CHECK(length > 0 || (length == 0 && size == 0), "cannot split a dimension of size ", size, " into pieces of ",
             length);
   if (size <= length) return self;
-  Dims sizes(size / length, length);
+  Shape sizes((size / length).fixed(), length);
   if (size % length != 0) sizes.push_back(size % length);
   return split_into(self, axis, sizes);
 }
@@ -75,7 +75,7 @@ Results unbind(const Call& call) {
   const Value self = call.tensor(0);
   const int64_t axis = existing_axis(call, 1);
   Results pieces;
-  for (int64_t index = 0; index < self.size(axis); ++index) pieces.push_back(pick(self, axis, index));
+  for (int64_t index = 0; index < self.size(axis).fixed(); ++index) pieces.push_back(pick(self, axis, index));
   return pieces;
 }
 
@@ -83,7 +83,7 @@ Results unbind(const Call& call) {
 Value unfold(const Call& call, size_t first, Value source) {
   const Value self = with_an_axis(source);
   const int64_t axis = wrap_axis(call.integer(first), self.rank());
-  const int64_t length = call.integer(first + 1);
+  const Size length = call.size(first + 1);
   const int64_t step = call.integer(first + 2);
   NPU_CHECK(length >= 0 && length <= self.size(axis) && step > 0, "cannot unfold dimension ", axis, " of ",
             to_string(self.shape()), " with size ", length, " and step ", step);
@@ -92,7 +92,7 @@ Value unfold(const Call& call, size_t first, Value source) {
   windows.steps[axis] = step;
   windows.sources.push_back(axis);
   windows.steps.push_back(1);
-  Dims shape = self.shape();
+  Shape shape = self.shape();
   shape[axis] = (shape[axis] - length) / step + 1;
   shape.push_back(length);
   return view(self, windows, shape);
@@ -129,7 +129,7 @@ void add_view_ops(OpTable& table) {
   });
   aliasing({"select.int"}, [](const Call& call) {
     const int64_t axis = existing_axis(call, 1);
-    return pick(call.tensor(0), axis, wrap_index(call.integer(2), call.tensor(0), axis));
+    return pick(call.tensor(0), axis, wrap_index(call.size(2), call.tensor(0), axis));
   });
   aliasing({"squeeze"}, [](const Call& call) { return squeeze(call.tensor(0), axis_range(0, call.tensor(0).rank())); });
   aliasing({"squeeze.dim", "squeeze.dims"}, [](const Call& call) {
@@ -140,13 +140,13 @@ void add_view_ops(OpTable& table) {
   });
   aliasing({"split.Tensor", "unsafe_split.Tensor"}, split_evenly);
   aliasing({"split_with_sizes", "unsafe_split_with_sizes"},
-           [](const Call& call) { return split_into(call.tensor(0), existing_axis(call, 2), call.integers(1)); });
+           [](const Call& call) { return split_into(call.tensor(0), existing_axis(call, 2), call.sizes(1)); });
   aliasing({"unbind.int"}, unbind);
   aliasing({"unfold"}, [](const Call& call) { return unfold(call, 1, call.tensor(0)); });
   define(table, {"unfold_backward"}, OpKind::kContiguous, [](const Call& call) {
     const Value grad = call.tensor(0);
     NPU_SUPPORTS(is_float(grad.dtype()), "the gradient is not of a float type");
-    return convert(adjoint([&](Value x) { return unfold(call, 2, x); }, call.integers(1), widen(grad)), grad.dtype());
+    return convert(adjoint([&](Value x) { return unfold(call, 2, x); }, call.sizes(1), widen(grad)), grad.dtype());
   });
 }
 

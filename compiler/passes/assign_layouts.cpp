@@ -1,6 +1,5 @@
 #include <map>
 
-#include "compiler/ir/strides.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
 
@@ -8,7 +7,7 @@ namespace npu::compiler {
 namespace {
 
 Dims row_major(int64_t rank) { return identity_view(rank).sources; }
-const Dims& strides_of(Value value) { return value.node().layout.strides; }
+const Shape& strides_of(Value value) { return value.node().layout.strides; }
 
 Value place(Value value, Layout layout) {
   value.graph().nodes[value.id()].layout = std::move(layout);
@@ -21,10 +20,10 @@ Value place_in_order(Value value, const Dims& order) {
 
 Value place_view(Value value) {
   if (value.node().layout.owner >= 0) return value;
-  if (value.node().is<op::Constant>()) return place(value, {value.id(), 0, Dims(value.rank(), 0)});
+  if (value.node().is<op::Constant>()) return place(value, {value.id(), 0, Shape(value.rank())});
   const op::View& view = *value.node().as<op::View>();
   const Layout& source = value.input(0).node().layout;
-  Layout layout{source.owner, source.offset, view.steps};
+  Layout layout{source.owner, source.offset, shape_of(view.steps)};
   for (size_t axis = 0; axis < view.starts.size(); ++axis) layout.offset += view.starts[axis] * source.strides[axis];
   for (size_t axis = 0; axis < view.sources.size(); ++axis) {
     if (view.sources[axis] != op::View::kRepeat) layout.strides[axis] *= source.strides[view.sources[axis]];
@@ -41,7 +40,7 @@ Dims inherited_order(Value value) {
     const Value input = value.input(index);
     std::pair<int64_t, bool> score{1, !value.graph()[input.node().layout.owner].inputs.empty()};
     for (int64_t axis = 0; axis < input.rank(); ++axis)
-      score.first *= strides_of(input)[axis] != 0 ? input.size(axis) : 1;
+      score.first *= strides_of(input)[axis].example() != 0 ? input.size(axis).example() : 1;
     if (best && score <= best_score) continue;
     best = input;
     best_score = score;
@@ -85,8 +84,8 @@ class LayoutAssigner {
     return {source.graph(), known->second};
   }
 
-  Value assign_reshape(Value source, const Dims& shape) {
-    std::optional<Dims> strides = reshaped_strides(source.node().shape, strides_of(source), shape);
+  Value assign_reshape(Value source, const Shape& shape) {
+    std::optional<Shape> strides = reshaped_strides(source.node().shape, strides_of(source), shape);
     if (!strides) {
       source = row_major_copy(source);
       strides = contiguous_strides(shape);
@@ -99,11 +98,12 @@ class LayoutAssigner {
   Value in_memory(Value value, bool with_dense_rows) {
     const Node& owner = value.graph()[value.node().layout.owner];
     const bool is_stored = !owner.is<op::Constant>() && !owner.is<op::Iota>();
-    if (is_stored && (!with_dense_rows || value.node().shape.back() == 1 || strides_of(value).back() == 1))
+    if (is_stored &&
+        (!with_dense_rows || is_same(value.node().shape.back(), 1) || is_same(strides_of(value).back(), 1)))
       return value;
-    Dims distinct = value.shape();
+    Shape distinct = value.shape();
     for (int64_t axis = 0; axis < value.rank() - (with_dense_rows ? 1 : 0); ++axis) {
-      if (strides_of(value)[axis] == 0) distinct[axis] = 1;
+      if (is_same(strides_of(value)[axis], 0)) distinct[axis] = 1;
     }
     const Value copy = row_major_copy(place_view(view(value, identity_view(value.rank()), distinct)));
     return place_view(broadcast(copy, value.shape()));

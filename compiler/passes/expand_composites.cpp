@@ -20,14 +20,14 @@ Value expand_softmax(Value scores, const op::Softmax& softmax) {
 }
 
 // The border is two slabs for each axis, each as wide as the source on the axes before it.
-Value expand_pad(Value source, const op::Pad& pad, const Dims& shape) {
+Value expand_pad(Value source, const op::Pad& pad, const Shape& shape) {
   op::Assemble assemble{{pad.before}};
   std::vector<Value> pieces{source};
-  Dims start(shape.size(), 0);
-  Dims slab = shape;
+  Shape start(shape.size(), 0);
+  Shape slab = shape;
   for (int64_t axis = 0; axis < source.rank(); ++axis) {
-    const int64_t end = pad.before[axis] + source.size(axis);
-    for (const auto& [first, count] : {std::pair(int64_t{0}, pad.before[axis]), std::pair(end, shape[axis] - end)}) {
+    const Size end = pad.before[axis] + source.size(axis);
+    for (const auto& [first, count] : {std::pair(Size(0), pad.before[axis]), std::pair(end, shape[axis] - end)}) {
       if (count == 0) continue;
       start[axis] = first;
       slab[axis] = count;

@@ -46,15 +46,16 @@ class Matcher {
   bool regroups(const Node& node) const {
     if (!node.is_alias()) return false;
     const Node& source = graph_[node.inputs[0]];
-    if (node.rank() < 2 || source.rank() < 2 || node.size_bytes() != source.size_bytes() ||
-        !std::equal(node.shape.end() - 2, node.shape.end(), source.shape.end() - 2)) {
+    if (node.rank() < 2 || source.rank() < 2 || !is_same(node.size_bytes(), source.size_bytes()) ||
+        !is_same(ShapeView(node.shape).last(2), ShapeView(source.shape).last(2))) {
       return false;
     }
     const auto* view = node.as<op::View>();
     int64_t previous = op::View::kRepeat;
     for (int64_t axis = 0; view != nullptr && axis < node.rank(); ++axis) {
       if (node.shape[axis] == 1) continue;
-      if (view->sources[axis] <= previous || source.shape[view->sources[axis]] != node.shape[axis]) return false;
+      if (view->sources[axis] <= previous || !is_same(source.shape[view->sources[axis]], node.shape[axis]))
+        return false;
       previous = view->sources[axis];
     }
     return true;
@@ -106,10 +107,10 @@ class Matcher {
 
 Value build_attention(Rewriter& rewriter, const Graph& old, NodeId weighted, const Pattern& pattern) {
   const Node& softmax = old[pattern.softmax];
-  const int64_t matrices = element_count(DimsView(softmax.shape).first(softmax.rank() - 2));
-  const int64_t heads = softmax.rank() > 2 ? softmax.shape[softmax.rank() - 3] : 1;
+  const Size matrices = element_count(ShapeView(softmax.shape).first(softmax.rank() - 2));
+  const Size heads = softmax.rank() > 2 ? softmax.shape[softmax.rank() - 3] : 1;
   const auto by_head = [&](NodeId id) {
-    const Dims& shape = old[id].shape;
+    const Shape& shape = old[id].shape;
     return reshape(rewriter[id], {matrices / heads, heads, shape[shape.size() - 2], shape.back()});
   };
   op::Attention settings{.scale = static_cast<float>(pattern.scale),

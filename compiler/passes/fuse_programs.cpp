@@ -36,14 +36,14 @@ class Fuser {
 
  private:
   void enter(int place) {
-    isa::for_each_operand(tasks_[place].instruction, [&](const isa::Operand& operand, isa::Access access) {
+    isa::for_each_operand(tasks_[place].instruction, [&](const sized::Operand& operand, isa::Access access) {
       if (operand.buffer == isa::kNoBuffer) return;
       (access == isa::Access::kRead ? readers_ : writers_)[operand.buffer].insert(place);
     });
   }
 
   void leave(int place) {
-    isa::for_each_operand(tasks_[place].instruction, [&](const isa::Operand& operand, isa::Access access) {
+    isa::for_each_operand(tasks_[place].instruction, [&](const sized::Operand& operand, isa::Access access) {
       if (operand.buffer == isa::kNoBuffer) return;
       (access == isa::Access::kRead ? readers_ : writers_)[operand.buffer].erase(place);
     });
@@ -52,7 +52,7 @@ class Fuser {
   // The first task but `consumer` that reads what `producer` writes.
   int first_other_reader(int producer, int consumer) const {
     int first = static_cast<int>(tasks_.size());
-    for_each_access(tasks_[producer], isa::Access::kWrite, [&](const isa::Operand& operand) {
+    for_each_access(tasks_[producer], isa::Access::kWrite, [&](const sized::Operand& operand) {
       const std::set<int>& readers = readers_[operand.buffer];
       const auto other = std::ranges::find_if(readers, [&](int reader) { return reader != consumer; });
       if (other != readers.end()) first = std::min(first, *other);
@@ -61,37 +61,37 @@ class Fuser {
   }
 
   // As the square in an RMS norm does. In an epilogue it would be a second store, and its reduction cannot follow.
-  bool only_feeds_a_reduction(const isa::Vector& vector) const {
+  bool only_feeds_a_reduction(const sized::Vector& vector) const {
     const std::set<int>& readers = readers_[vector.outputs.back().buffer];
     const auto* reader =
-        readers.size() == 1 ? std::get_if<isa::Vector>(&tasks_[*readers.begin()].instruction) : nullptr;
+        readers.size() == 1 ? std::get_if<sized::Vector>(&tasks_[*readers.begin()].instruction) : nullptr;
     return reader != nullptr && reader->row_rank > 0;
   }
 
-  bool is_worth_joining(int producer, int consumer, const isa::Vector& vector) const {
+  bool is_worth_joining(int producer, int consumer, const sized::Vector& vector) const {
     const auto parts = program_of(std::as_const(tasks_[producer].instruction));
     if (!parts) return false;
-    const auto is_shared_link = [&](const isa::Operand& out) {
+    const auto is_shared_link = [&](const sized::Operand& out) {
       return writers_[out.buffer].size() > 1 && readers_[out.buffer].contains(consumer);
     };
     if (std::ranges::any_of(parts->outputs, is_shared_link)) return false;
-    if (!std::holds_alternative<isa::Vector>(tasks_[producer].instruction)) return !only_feeds_a_reduction(vector);
+    if (!std::holds_alternative<sized::Vector>(tasks_[producer].instruction)) return !only_feeds_a_reduction(vector);
     // A single value is computed again for each block of its consumer, so it must not also be stored.
-    const auto is_private = [&](const isa::Operand& out) {
+    const auto is_private = [&](const sized::Operand& out) {
       return schedule_.is_temporary(out.buffer) && readers_[out.buffer].size() == 1;
     };
     return element_count(parts->outputs[0].sizes) > 1 || element_count(vector.outputs[0].sizes) == 1 ||
-           std::ranges::all_of(parts->outputs, [&](const isa::Operand& out) {
+           std::ranges::all_of(parts->outputs, [&](const sized::Operand& out) {
              return is_private(out) && readers_[out.buffer].contains(consumer);
            });
   }
 
   // The place of the joined task, if there is one.
   std::optional<int> join_a_producer(int consumer) {
-    const auto* vector = std::get_if<isa::Vector>(&tasks_[consumer].instruction);
+    const auto* vector = std::get_if<sized::Vector>(&tasks_[consumer].instruction);
     if (vector == nullptr) return std::nullopt;
     std::set<int, std::greater<>> producers;
-    for_each_access(tasks_[consumer], isa::Access::kRead, [&](const isa::Operand& operand) {
+    for_each_access(tasks_[consumer], isa::Access::kRead, [&](const sized::Operand& operand) {
       if (!writers_[operand.buffer].empty()) producers.insert(*writers_[operand.buffer].rbegin());
     });
     for (const int producer : producers) {
@@ -99,7 +99,7 @@ class Fuser {
       const bool moves_up = producer == *producers.begin();
       if (!moves_up && first_other_reader(producer, consumer) < consumer) continue;
       if (!is_worth_joining(producer, consumer, *vector)) continue;
-      if (std::optional<isa::Instruction> joined = join_programs(tasks_[producer].instruction, *vector)) {
+      if (std::optional<sized::Instruction> joined = join_programs(tasks_[producer].instruction, *vector)) {
         replace(producer, consumer, moves_up ? producer : consumer, std::move(*joined));
         return moves_up ? producer : consumer;
       }
@@ -107,7 +107,7 @@ class Fuser {
     return std::nullopt;
   }
 
-  void replace(int producer, int consumer, int place, isa::Instruction instruction) {
+  void replace(int producer, int consumer, int place, sized::Instruction instruction) {
     Task joined{std::move(instruction), tasks_[producer].origins};
     for (const int origin : tasks_[consumer].origins) {
       if (std::ranges::count(joined.origins, origin) == 0) joined.origins.push_back(origin);
@@ -116,7 +116,7 @@ class Fuser {
       leave(half);
       is_gone_[half] = half != place;
     }
-    for_each_access(tasks_[consumer], isa::Access::kRead, [&](const isa::Operand& operand) {
+    for_each_access(tasks_[consumer], isa::Access::kRead, [&](const sized::Operand& operand) {
       if (schedule_.is_temporary(operand.buffer) && writers_[operand.buffer].empty()) {
         is_read_[operand.buffer] = !readers_[operand.buffer].empty();
       }

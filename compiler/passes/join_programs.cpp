@@ -2,12 +2,10 @@
 
 #include <functional>
 
-#include "compiler/ir/strides.h"
-
 namespace npu::compiler {
 namespace {
 
-using isa::Operand;
+using sized::Operand;
 
 // Long programs gain little more, and joining them one step at a time is quadratic.
 constexpr size_t kMaxJoinedSteps = 96;
@@ -15,19 +13,19 @@ constexpr size_t kMaxJoinedSteps = 96;
 // A program's iteration space, in pieces that the other program's can be matched with.
 struct Piece {
   int64_t axis;  // kNoAxis if the program repeats itself along this piece.
-  int64_t size;
-  int64_t step;    // Along the axis.
-  int64_t stride;  // In the linking buffer. It names the piece.
+  Size size;
+  Size step;    // Along the axis.
+  size_t name;  // Its place among the pieces of the linking buffer.
 };
 using Pieces = std::vector<Piece>;
 constexpr int64_t kNoAxis = -1;
 
 // The axes along which the link repeats get strides beyond its end, so that they can be matched like the others.
-Dims naming_strides(const Operand& link) {
-  Dims strides = link.strides;
-  int64_t beyond = 1;
+Shape naming_strides(const Operand& link) {
+  Shape strides = link.strides;
+  Size beyond = 1;
   for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (link.sizes[axis] > 1) beyond = std::max(beyond, strides[axis] * link.sizes[axis]);
+    if (link.sizes[axis] > 1) beyond = larger(beyond, strides[axis] * link.sizes[axis]);
   }
   for (size_t axis = strides.size(); axis-- > 0;) {
     if (strides[axis] != 0 || link.sizes[axis] == 1) continue;
@@ -41,23 +39,28 @@ Dims naming_strides(const Operand& link) {
 std::optional<std::array<Pieces, 2>> cut_alike(const Operand& store, const Operand& load) {
   const std::array sizes{store.sizes, load.sizes};
   const std::array strides{naming_strides(store), naming_strides(load)};
-  Dims cuts;
+  Shape cuts;
   for (const int side : {0, 1}) {
     for (size_t axis = 0; axis < sizes[side].size(); ++axis) {
       if (sizes[side][axis] > 1)
         cuts.insert(cuts.end(), {strides[side][axis], strides[side][axis] * sizes[side][axis]});
     }
   }
-  std::ranges::sort(cuts, std::greater());
-  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+  std::ranges::sort(cuts, std::greater(), &Size::example);
+  cuts.erase(std::unique(cuts.begin(), cuts.end(), [](Size a, Size b) { return is_same(a, b); }), cuts.end());
+  // Their order must be the example's at every size.
+  for (size_t cut = 1; cut < cuts.size(); ++cut) {
+    if (!is_surely_less(cuts[cut], cuts[cut - 1])) return std::nullopt;
+  }
   std::array<Pieces, 2> pieces;
   for (const int side : {0, 1}) {
     for (int64_t axis = 0; axis < std::ssize(sizes[side]); ++axis) {
-      const int64_t stride = strides[side][axis];
+      const Size stride = strides[side][axis];
+      const int64_t end = (stride * sizes[side][axis]).example();
       for (size_t cut = 1; cut < cuts.size(); ++cut) {
-        if (cuts[cut] < stride || cuts[cut - 1] > stride * sizes[side][axis]) continue;
-        if (cuts[cut - 1] % cuts[cut] != 0) return std::nullopt;
-        pieces[side].push_back({axis, cuts[cut - 1] / cuts[cut], cuts[cut] / stride, cuts[cut]});
+        if (cuts[cut].example() < stride.example() || cuts[cut - 1].example() > end) continue;
+        if (!divides(cuts[cut], cuts[cut - 1])) return std::nullopt;
+        pieces[side].push_back({axis, cuts[cut - 1] / cuts[cut], cuts[cut] / stride, cut});
       }
     }
   }
@@ -65,26 +68,26 @@ std::optional<std::array<Pieces, 2>> cut_alike(const Operand& store, const Opera
 }
 
 bool have_same_names(const Pieces& a, const Pieces& b) {
-  return std::ranges::is_permutation(a, b, {}, &Piece::stride, &Piece::stride);
+  return std::ranges::is_permutation(a, b, {}, &Piece::name, &Piece::name);
 }
 
 // Gives `pieces` those of `model` that it lacks, if `may_repeat` allows each.
 void extend(Pieces& pieces, const Pieces& model, const auto& may_repeat) {
   for (const Piece& piece : model) {
-    if (std::ranges::count(pieces, piece.stride, &Piece::stride) == 0 && may_repeat(piece)) {
-      pieces.push_back({kNoAxis, piece.size, 0, piece.stride});
+    if (std::ranges::count(pieces, piece.name, &Piece::name) == 0 && may_repeat(piece)) {
+      pieces.push_back({kNoAxis, piece.size, 0, piece.name});
     }
   }
 }
 
 Pieces in_order_of(const Pieces& pieces, const Pieces& model) {
   Pieces ordered;
-  for (const Piece& piece : model) ordered.push_back(*std::ranges::find(pieces, piece.stride, &Piece::stride));
+  for (const Piece& piece : model) ordered.push_back(*std::ranges::find(pieces, piece.name, &Piece::name));
   return ordered;
 }
 
 void recut(Operand& operand, const Pieces& pieces) {
-  Dims strides;
+  Shape strides;
   operand.sizes.clear();
   for (const Piece& piece : pieces) {
     operand.sizes.push_back(piece.size);
@@ -94,7 +97,7 @@ void recut(Operand& operand, const Pieces& pieces) {
 }
 
 // How many pieces make up the row of a reduction.
-int64_t row_pieces(const isa::Vector& vector, const Pieces& pieces) {
+int64_t row_pieces(const sized::Vector& vector, const Pieces& pieces) {
   const int64_t first_row_axis = vector.outputs[0].rank() - vector.row_rank;
   return std::ranges::count_if(pieces, [&](const Piece& piece) { return piece.axis >= first_row_axis; });
 }
@@ -104,7 +107,7 @@ bool is_same_access(const Operand& a, const Operand& b) {
 }
 
 // Brings both programs into one iteration space: the producer's, unless only the consumer has a row to keep.
-bool align_vectors(isa::Vector& producer, isa::Vector& consumer, Pieces produced, Pieces consumed) {
+bool align_vectors(sized::Vector& producer, sized::Vector& consumer, Pieces produced, Pieces consumed) {
   const int64_t producer_row = row_pieces(producer, produced);
   const int64_t consumer_row = row_pieces(consumer, consumed);
   const bool is_single = produced.empty();
@@ -118,7 +121,7 @@ bool align_vectors(isa::Vector& producer, isa::Vector& consumer, Pieces produced
   if (!have_same_names(produced, consumed) || std::ssize(produced) > isa::kMaxRank) return false;
   if (producer_row > 0 && consumer_row > 0 &&
       !std::ranges::equal(std::span(produced).last(producer_row), std::span(consumed).last(consumer_row), {},
-                          &Piece::stride, &Piece::stride)) {
+                          &Piece::name, &Piece::name)) {
     return false;
   }
   if (producer_row == 0 && (consumer_row > 0 || is_single)) {
@@ -135,13 +138,13 @@ bool align_vectors(isa::Vector& producer, isa::Vector& consumer, Pieces produced
 }
 
 // An epilogue's iteration space is fixed, so the consumer's operands must be views of that shape.
-bool align_epilogue(const Dims& shape, isa::Vector& consumer, const Pieces& produced, const Pieces& consumed) {
+bool align_epilogue(const Shape& shape, sized::Vector& consumer, const Pieces& produced, const Pieces& consumed) {
   if (consumer.row_rank > 0 || !have_same_names(produced, consumed)) return false;
   const Pieces ordered = in_order_of(consumed, produced);
   for (std::vector<Operand>* operands : {&consumer.inputs, &consumer.outputs}) {
     for (Operand& operand : *operands) {
       recut(operand, ordered);
-      std::optional<Dims> strides = reshaped_strides(operand.sizes, operand.strides, shape);
+      std::optional<Shape> strides = reshaped_strides(operand.sizes, operand.strides, shape);
       if (!strides) return false;
       operand.sizes = shape;
       operand.strides = std::move(*strides);
@@ -161,7 +164,7 @@ std::optional<std::pair<int64_t, const Operand*>> find_store(const Parts& produc
   return std::nullopt;
 }
 
-bool append(const ProgramParts<false>& joined, isa::Vector consumer) {
+bool append(const ProgramParts<false>& joined, sized::Vector consumer) {
   Dims renumbered;
   for (isa::Step& step : consumer.program) {
     for (int64_t& argument : step.arguments) argument = renumbered[argument];
@@ -186,16 +189,16 @@ bool append(const ProgramParts<false>& joined, isa::Vector consumer) {
 
 }  // namespace
 
-std::optional<isa::Instruction> join_programs(const isa::Instruction& producer, const isa::Vector& consumer) {
+std::optional<sized::Instruction> join_programs(const sized::Instruction& producer, const sized::Vector& consumer) {
   const auto parts = program_of(producer);
   if (!parts || parts->steps.size() + consumer.program.size() > kMaxJoinedSteps) return std::nullopt;
   // The link that repeats least says the most about how the two spaces correspond.
+  const auto reach = [](const Operand& link) { return link.end_bytes().example() / size_bytes(link.dtype); };
   const Operand* store = nullptr;
   const Operand* load = nullptr;
   for (const Operand& input : consumer.inputs) {
     const auto stored = find_store(*parts, input.buffer);
-    if (stored && (load == nullptr ||
-                   input.end_bytes() / size_bytes(input.dtype) > load->end_bytes() / size_bytes(load->dtype))) {
+    if (stored && (load == nullptr || reach(input) > reach(*load))) {
       store = stored->second;
       load = &input;
     }
@@ -203,9 +206,9 @@ std::optional<isa::Instruction> join_programs(const isa::Instruction& producer, 
   const auto pieces = load != nullptr ? cut_alike(*store, *load) : std::nullopt;
   if (!pieces) return std::nullopt;
 
-  isa::Instruction joined = producer;
-  isa::Vector aligned = consumer;
-  auto* vector = std::get_if<isa::Vector>(&joined);
+  sized::Instruction joined = producer;
+  sized::Vector aligned = consumer;
+  auto* vector = std::get_if<sized::Vector>(&joined);
   const auto& [produced, consumed] = *pieces;
   const bool fits = vector != nullptr ? align_vectors(*vector, aligned, produced, consumed)
                                       : align_epilogue(store->sizes, aligned, produced, consumed);
@@ -213,7 +216,7 @@ std::optional<isa::Instruction> join_programs(const isa::Instruction& producer, 
   return joined;
 }
 
-void tidy_program(isa::Instruction& instruction, const std::vector<bool>& is_read) {
+void tidy_program(sized::Instruction& instruction, const std::vector<bool>& is_read) {
   const auto parts = program_of(instruction);
   if (!parts) return;
   isa::VectorProgram& steps = parts->steps;
@@ -245,7 +248,7 @@ void tidy_program(isa::Instruction& instruction, const std::vector<bool>& is_rea
   steps = std::move(kept);
   parts->inputs = std::move(inputs);
   parts->outputs = std::move(outputs);
-  if (auto* vector = std::get_if<isa::Vector>(&instruction); vector != nullptr && !isa::has_reduction(steps)) {
+  if (auto* vector = std::get_if<sized::Vector>(&instruction); vector != nullptr && !isa::has_reduction(steps)) {
     vector->row_rank = 0;
   }
 }

@@ -9,10 +9,10 @@ namespace npu::compiler {
 //
 // The buffers that link them must have no other writer. Their shapes may differ by reshapes and transposes, and by
 // the row of a reduction.
-std::optional<isa::Instruction> join_programs(const isa::Instruction& producer, const isa::Vector& consumer);
+std::optional<sized::Instruction> join_programs(const sized::Instruction& producer, const sized::Vector& consumer);
 
 // Drops the stores to buffers that nothing reads, and the steps and operands that no store needs. Repeated loads and
 // constants become one.
-void tidy_program(isa::Instruction& instruction, const std::vector<bool>& is_read);
+void tidy_program(sized::Instruction& instruction, const std::vector<bool>& is_read);
 
 }  // namespace npu::compiler

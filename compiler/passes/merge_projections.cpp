@@ -36,8 +36,8 @@ std::vector<Family> find_families(const Graph& graph) {
   std::map<std::tuple<NodeId, DType, bool>, Family> by_input;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (!node.is<op::Matmul>() || node.as<op::Matmul>()->is_packed || node.rank() != 2 || node.shape[0] > kMaxRows ||
-        !is_static[node.inputs[1]] || is_static[node.inputs[0]]) {
+    if (!node.is<op::Matmul>() || node.as<op::Matmul>()->is_packed || node.rank() != 2 ||
+        !is_surely_less(node.shape[0], kMaxRows + 1) || !is_static[node.inputs[1]] || is_static[node.inputs[0]]) {
       continue;
     }
     Family& family = by_input[{node.inputs[0], graph[node.inputs[1]].dtype, biased[id] >= 0}];
@@ -67,9 +67,9 @@ Value merge(Rewriter& rewriter, const Graph& old, const Family& family) {
 void merge_projections(Graph& graph) {
   if (std::ranges::count_if(graph.nodes, &Node::is<op::Matmul>) < 2) return;
   std::vector<Family> families = find_families(graph);
-  std::map<NodeId, std::pair<Family*, int64_t>> first_columns;
+  std::map<NodeId, std::pair<Family*, Size>> first_columns;
   for (Family& family : families) {
-    int64_t column = 0;
+    Size column;
     for (const Projection& member : family.members) {
       first_columns[family.has_bias ? member.biased : member.matmul] = {&family, column};
       column += graph[member.matmul].shape[1];

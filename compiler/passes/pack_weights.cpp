@@ -9,12 +9,12 @@ constexpr int64_t kMaxRowsUnpacked = 384;
 
 // A matrix that the batch repeats is packed once.
 Value pack_once(Value matrices) {
-  Dims distinct = matrices.shape();
+  Shape distinct = matrices.shape();
   for (int64_t axis = 0; axis < matrices.rank() - 2; ++axis) {
     if (repeats_along(matrices.node(), axis)) distinct[axis] = 1;
   }
   const Value packed = pack(view(matrices, identity_view(matrices.rank()), distinct));
-  Dims shape = packed.shape();
+  Shape shape = packed.shape();
   std::copy_n(matrices.node().shape.begin(), matrices.rank() - 2, shape.begin());
   return broadcast(packed, shape);
 }
@@ -26,10 +26,12 @@ void pack_weights(Graph& graph) {
   const std::vector<bool> is_static = find_static_nodes(graph);
   Rewriter::apply(graph, [&](Rewriter& rewriter, NodeId id) -> std::optional<Value> {
     const Node& node = graph[id];
-    if (!node.is<op::Matmul>() || node.as<op::Matmul>()->is_packed ||
-        (!is_static[node.inputs[1]] && node.shape[node.rank() - 2] <= kMaxRowsUnpacked)) {
-      return std::nullopt;
-    }
+    if (!node.is<op::Matmul>() || node.as<op::Matmul>()->is_packed) return std::nullopt;
+    const Node& right = graph[node.inputs[1]];
+    // A view that repeats a weight for a batch of unknown size is not itself static.
+    const bool is_weight = is_static[node.inputs[1]] || (right.is<op::View>() && is_static[right.inputs[0]] &&
+                                                         is_fixed(ShapeView(right.shape).last(2)));
+    if (!is_weight && node.shape[node.rank() - 2].example() <= kMaxRowsUnpacked) return std::nullopt;
     return emit(rewriter.graph(), op::Matmul{true}, node.dtype, node.shape,
                 {rewriter[node.inputs[0]], pack_once(rewriter[node.inputs[1]])});
   });

@@ -21,11 +21,11 @@ void move_stores_last(isa::VectorProgram& program) {
 
 // Whether the task, which is the first to write `out`, can do so over the input.
 bool can_overwrite(const Task& task, int64_t input, int64_t out) {
-  const auto* scatter = std::get_if<isa::Scatter>(&task.instruction);
-  const auto* vector = std::get_if<isa::Vector>(&task.instruction);
-  const isa::Operand* written = scatter != nullptr ? &scatter->out : nullptr;
+  const auto* scatter = std::get_if<sized::Scatter>(&task.instruction);
+  const auto* vector = std::get_if<sized::Vector>(&task.instruction);
+  const sized::Operand* written = scatter != nullptr ? &scatter->out : nullptr;
   if (vector != nullptr) {
-    written = &*std::ranges::find(vector->outputs, out, &isa::Operand::buffer);
+    written = &*std::ranges::find(vector->outputs, out, &sized::Operand::buffer);
     const auto stores_input = [&](const isa::Step& step) {
       if (step.op != VectorOp::kStore) return false;
       const isa::Step& value = vector->program[step.arguments[0]];
@@ -34,7 +34,7 @@ bool can_overwrite(const Task& task, int64_t input, int64_t out) {
     if (vector->outputs.size() > 1 && std::ranges::any_of(vector->program, stores_input)) return false;
   }
   bool is_safe = true;
-  for_each_access(task, isa::Access::kRead, [&](const isa::Operand& read) {
+  for_each_access(task, isa::Access::kRead, [&](const sized::Operand& read) {
     if (read.buffer != input) return;
     is_safe &= written != nullptr && (vector != nullptr || &read == &scatter->base) && is_same_walk(read, *written) &&
                std::ranges::equal(read.sizes, read.strides, [](auto size, auto step) { return size == 1 || step > 0; });
@@ -49,8 +49,8 @@ void protect_inputs(Schedule& schedule) {
   std::vector<int64_t> last_read(schedule.buffer_count(), -1);
   for (int64_t place = 0; place < std::ssize(schedule.tasks); ++place) {
     const Task& task = schedule.tasks[place];
-    for_each_access(task, isa::Access::kRead, [&](const isa::Operand& read) { last_read[read.buffer] = place; });
-    for_each_access(task, isa::Access::kWrite, [&](const isa::Operand& written) {
+    for_each_access(task, isa::Access::kRead, [&](const sized::Operand& read) { last_read[read.buffer] = place; });
+    for_each_access(task, isa::Access::kWrite, [&](const sized::Operand& written) {
       if (first_write[written.buffer] < 0) first_write[written.buffer] = place;
     });
   }
@@ -61,17 +61,17 @@ void protect_inputs(Schedule& schedule) {
     Task& task = schedule.tasks[place];
     if (last_read[input] < place) continue;
     if (last_read[input] == place && can_overwrite(task, input, out.buffer)) {
-      if (auto* vector = std::get_if<isa::Vector>(&task.instruction)) move_stores_last(vector->program);
+      if (auto* vector = std::get_if<sized::Vector>(&task.instruction)) move_stores_last(vector->program);
       continue;
     }
-    isa::Operand stand_in = out;
+    sized::Operand stand_in = out;
     stand_in.buffer = stand_ins[out.buffer] = schedule.buffer_count();
     schedule.temporary_bytes.push_back(schedule.size_bytes(out.buffer));
     const isa::VectorProgram move{{VectorOp::kLoad, out.dtype}, {VectorOp::kStore, out.dtype, {0}}};
-    copies.push_back({isa::Vector{{out}, {stand_in}, move}, task.origins});
+    copies.push_back({sized::Vector{{out}, {stand_in}, move}, task.origins});
   }
   for (Task& task : schedule.tasks) {
-    isa::for_each_operand(task.instruction, [&](isa::Operand& operand, isa::Access /*access*/) {
+    isa::for_each_operand(task.instruction, [&](sized::Operand& operand, isa::Access /*access*/) {
       if (operand.buffer != isa::kNoBuffer && stand_ins[operand.buffer] >= 0)
         operand.buffer = stand_ins[operand.buffer];
     });

@@ -18,6 +18,14 @@ bool can_fault(const Node& node) {
                                    node.is_map(VectorOp::kFmod) || node.is_map(VectorOp::kRemainder));
 }
 
+// A derived constant is computed once for all sizes.
+bool has_fixed_sizes(const Node& node) {
+  if (const auto* input = node.as<op::Input>(); input != nullptr && !is_fixed(input->strides)) return false;
+  if (const auto* view = node.as<op::View>(); view != nullptr && !is_fixed(view->starts)) return false;
+  if (const auto* pad = node.as<op::Pad>(); pad != nullptr && !is_fixed(pad->before)) return false;
+  return is_fixed(node.shape);
+}
+
 }  // namespace
 
 Rewriter::Rewriter(const Graph& old, const Rule& rule) : old_(old), rule_(rule), replacements_(old.size(), -1) {
@@ -67,9 +75,10 @@ std::vector<bool> find_static_nodes(const Graph& graph) {
   std::vector<int64_t> source_bytes(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
+    if (!has_fixed_sizes(node)) continue;
     if (const auto* input = node.as<op::Input>()) {
       is_static[id] = input->kind == op::Input::Kind::kStatic;
-      source_bytes[id] = node.size_bytes();
+      source_bytes[id] = node.size_bytes().fixed();
     } else if (!can_fault(node) && std::ranges::all_of(node.inputs, [&](NodeId input) { return is_static[input]; })) {
       for (const NodeId input : node.inputs) {
         tree_nodes[id] += tree_nodes[input];

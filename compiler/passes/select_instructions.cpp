@@ -1,11 +1,10 @@
 #include "compiler/errors.h"
-#include "compiler/ir/strides.h"
 #include "compiler/passes/passes.h"
 
 namespace npu::compiler {
 namespace {
 
-using isa::Operand;
+using sized::Operand;
 
 Operand in_order(Operand operand, const Dims& order) {
   operand.sizes = permuted(operand.sizes, order);
@@ -21,7 +20,7 @@ class Selector {
     schedule_.arguments.resize(graph_.input_count);
     for (const Output& output : graph_.outputs) {
       const Node& node = graph_[output.node];
-      const int64_t span_bytes = span_elements(node.shape, output.strides) * size_bytes(node.dtype);
+      const Size span_bytes = span_elements(node.shape, output.strides) * size_bytes(node.dtype);
       schedule_.arguments.push_back({Argument::Kind::kWrite, span_bytes});
     }
     schedule_.arguments.resize(schedule_.arguments.size() + graph_.folded_count);
@@ -45,12 +44,12 @@ class Selector {
     return {buffers_[node.layout.owner], node.dtype, node.layout.offset, node.shape, node.layout.strides};
   }
 
-  void add(isa::Instruction instruction) { schedule_.tasks.push_back({std::move(instruction), {origin_}}); }
+  void add(sized::Instruction instruction) { schedule_.tasks.push_back({std::move(instruction), {origin_}}); }
 
   // Stores `function` of the inputs, or the one input itself, walking the axes in `order`.
   void add_program(std::optional<VectorOp> function, std::span<const NodeId> inputs, const Operand& out,
                    const Dims& order, int64_t row_rank = 0) {
-    isa::Vector vector{.outputs = {in_order(out, order)}, .row_rank = row_rank};
+    sized::Vector vector{.outputs = {in_order(out, order)}, .row_rank = row_rank};
     Dims arguments;
     for (const NodeId input : inputs) {
       arguments.push_back(std::ssize(vector.program));
@@ -108,7 +107,7 @@ class Selector {
     Dims order = memory_order(out.sizes, out.strides);
     std::erase(order, scan.axis);
     order.push_back(scan.axis);
-    add(isa::Scan{in_order(operand(node.inputs[0]), order), in_order(out, order), scan.kind});
+    add(sized::Scan{in_order(operand(node.inputs[0]), order), in_order(out, order), scan.kind});
   }
 
   void select(const op::Assemble& assemble, const Node& node, const Operand& out) {
@@ -121,7 +120,7 @@ class Selector {
   }
 
   void select(const op::Gather& gather, const Node& node, const Operand& out) {
-    isa::Gather instruction{out, operand(node.inputs[0]), {}, gather.wrap_negative};
+    sized::Gather instruction{out, operand(node.inputs[0]), {}, gather.wrap_negative};
     for (const NodeId index : std::span(node.inputs).subspan(1)) instruction.indices.push_back(operand(index));
     add(std::move(instruction));
   }
@@ -135,29 +134,29 @@ class Selector {
       target.sizes.push_back(out.sizes[axis]);
       target.strides.push_back(out.strides[axis]);
     }
-    isa::Scatter instruction{operand(node.inputs[0]), out, source, target, {}, scatter.kind, scatter.wrap_negative};
+    sized::Scatter instruction{operand(node.inputs[0]), out, source, target, {}, scatter.kind, scatter.wrap_negative};
     for (const NodeId index : std::span(node.inputs).subspan(2)) instruction.indices.push_back(operand(index));
     add(std::move(instruction));
   }
 
   void select(const op::Sort& sort, const Node& node, const Operand& out) {
-    add(isa::Sort{operand(node.inputs[0]), out, sort.descending, sort.stable});
+    add(sized::Sort{operand(node.inputs[0]), out, sort.descending, sort.stable});
   }
 
   void select(const op::Random& /*random*/, const Node& node, const Operand& out) {
-    add(isa::Random{operand(node.inputs[0]), operand(node.inputs[1]), out});
+    add(sized::Random{operand(node.inputs[0]), operand(node.inputs[1]), out});
   }
 
   void select(const op::WideMatmul& /*matmul*/, const Node& node, const Operand& out) {
-    add(isa::WideMatmul{operand(node.inputs[0]), operand(node.inputs[1]), out});
+    add(sized::WideMatmul{operand(node.inputs[0]), operand(node.inputs[1]), out});
   }
 
   void select(const op::Pack& /*pack*/, const Node& node, const Operand& out) {
-    add(isa::Pack{operand(node.inputs[0]), out});
+    add(sized::Pack{operand(node.inputs[0]), out});
   }
 
   void select(const op::Pool& pool, const Node& node, const Operand& out) {
-    add(isa::Pool{operand(node.inputs[0]), out, pool.window, pool.kind});
+    add(sized::Pool{operand(node.inputs[0]), out, pool.window, pool.kind});
   }
 
   static isa::VectorProgram store_product() {
@@ -165,7 +164,7 @@ class Selector {
   }
 
   void select(const op::Matmul& matmul, const Node& node, const Operand& out) {
-    isa::Matmul instruction{.a = operand(node.inputs[0]), .outputs = {out}, .epilogue = store_product()};
+    sized::Matmul instruction{.a = operand(node.inputs[0]), .outputs = {out}, .epilogue = store_product()};
     (matmul.is_packed ? instruction.packed_b : instruction.b) = operand(node.inputs[1]);
     add(std::move(instruction));
   }
@@ -175,24 +174,24 @@ class Selector {
     const Operand image = operand(node.inputs[0]);
     const Operand weights = operand(node.inputs[1]);
     if (method == op::Convolution::Method::kWinograd) {
-      add(isa::Winograd{image, weights, {out}, {}, store_product(), window, height, width});
+      add(sized::Winograd{image, weights, {out}, {}, store_product(), window, height, width});
     } else {
       const bool depthwise = method == op::Convolution::Method::kDepthwise;
-      add(isa::Convolution{image, weights, {out}, {}, store_product(), window, height, width, depthwise});
+      add(sized::Convolution{image, weights, {out}, {}, store_product(), window, height, width, depthwise});
     }
   }
 
   void select(const op::Attention& attention, const Node& node, const Operand& out) {
-    add(isa::Attention{.query = operand(node.inputs[0]),
-                       .key = operand(node.inputs[1]),
-                       .value = operand(node.inputs[2]),
-                       .keep = attention.has_keep ? std::optional(operand(node.inputs[3])) : std::nullopt,
-                       .bias = attention.has_bias ? std::optional(operand(node.inputs.back())) : std::nullopt,
-                       .out = out,
-                       .scale = attention.scale,
-                       .hidden_score = attention.hidden_score,
-                       .causal = attention.causal,
-                       .zero_hidden_rows = attention.zero_hidden_rows});
+    add(sized::Attention{.query = operand(node.inputs[0]),
+                         .key = operand(node.inputs[1]),
+                         .value = operand(node.inputs[2]),
+                         .keep = attention.has_keep ? std::optional(operand(node.inputs[3])) : std::nullopt,
+                         .bias = attention.has_bias ? std::optional(operand(node.inputs.back())) : std::nullopt,
+                         .out = out,
+                         .scale = attention.scale,
+                         .hidden_score = attention.hidden_score,
+                         .causal = attention.causal,
+                         .zero_hidden_rows = attention.zero_hidden_rows});
   }
 
   void select(const auto& other, const Node& /*node*/, const Operand& /*out*/) {

@@ -10,12 +10,12 @@ size_t hash_of(const Node& node) {
   const auto mix = [&](const auto& values) {
     for (const auto value : values) hash = (hash ^ static_cast<size_t>(value)) * 0x9E3779B97F4A7C15U + (hash >> 29);
   };
-  mix(node.shape);
+  mix(examples(node.shape));
   mix(node.inputs);
   // These are what many nodes of one shape and the same inputs differ in.
   if (const auto* input = node.as<op::Input>()) mix(std::array{input->index});
   if (const auto* constant = node.as<op::Constant>()) mix(std::array{constant->bits});
-  if (const auto* view = node.as<op::View>()) mix(view->starts);
+  if (const auto* view = node.as<op::View>()) mix(examples(view->starts));
   return hash;
 }
 
@@ -26,7 +26,9 @@ void share_subexpressions(Graph& graph) {
   const auto equal = [&](NodeId first, NodeId second) {
     const Node& a = graph[first];
     const Node& b = graph[second];
-    return a.inputs == b.inputs && a.dtype == b.dtype && a.shape == b.shape && a.op == b.op;
+    if (a.inputs != b.inputs || a.dtype != b.dtype || !is_same(a.shape, b.shape)) return false;
+    const bool are_views = a.is<op::View>() && b.is<op::View>();
+    return (!are_views || is_same(a.as<op::View>()->starts, b.as<op::View>()->starts)) && a.op == b.op;
   };
   std::unordered_set<NodeId, decltype(hash), decltype(equal)> known(graph.size(), hash, equal);
   std::vector<NodeId> first_equal(graph.size());

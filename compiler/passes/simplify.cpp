@@ -23,14 +23,14 @@ Value fold_view(Value value) {
 Value fold_reshape(Value value) {
   Value source = value.input(0);
   if (source.node().is<op::Reshape>()) source = source.input(0);
-  const Dims from = source.shape();
-  const Dims to = value.shape();
-  op::View same{Dims(to.size(), kRepeat), Dims(to.size(), 1), Dims(from.size(), 0)};
+  const Shape from = source.shape();
+  const Shape to = value.shape();
+  op::View same{Dims(to.size(), kRepeat), Dims(to.size(), 1), Shape(from.size())};
   int64_t next = 0;
   for (size_t axis = 0; axis < to.size(); ++axis) {
     if (to[axis] == 1) continue;
     while (from[next] == 1) ++next;
-    if (from[next] != to[axis]) {
+    if (!is_same(from[next], to[axis])) {
       return source.id() == value.input(0).id() && !source.node().is<op::Constant>() ? value : reshape(source, to);
     }
     same.sources[axis] = next++;
@@ -68,7 +68,7 @@ std::optional<Value> fold_identity(Value value) {
 // Where every input repeats along an axis, so does the result: compute it once.
 Value narrow_map(Value value) {
   const Node node = value.node();
-  Dims shape = node.shape;
+  Shape shape = node.shape;
   for (int64_t axis = 0; axis < node.rank(); ++axis) {
     const auto repeats = [&](NodeId input) { return repeats_along(value.graph()[input], axis); };
     if (std::ranges::all_of(node.inputs, repeats)) shape[axis] = 1;
@@ -90,14 +90,14 @@ Value fold_padding(Value value) {
   const auto& [before, bits] = *padded.as<op::Pad>();
   const Value image = pixels.input(0).input(0);
   const Dims order{0, 2, 3, 1};
-  if (bits != 0 || image.rank() != 4 || image.size(0) != padded.shape[0] || image.size(1) != padded.shape[1] ||
-      pixels.node().op != permute(pixels.input(0), order).node().op ||
+  if (bits != 0 || !is_fixed(before) || image.rank() != 4 || image.size(0) != padded.shape[0] ||
+      image.size(1) != padded.shape[1] || pixels.node().op != permute(pixels.input(0), order).node().op ||
       pixels.shape() != permuted(padded.shape, order)) {
     return value;
   }
   op::Convolution convolution = *value.node().as<op::Convolution>();
-  convolution.window.y.padding += before[2];
-  convolution.window.x.padding += before[3];
+  convolution.window.y.padding += before[2].fixed();
+  convolution.window.x.padding += before[3].fixed();
   if (std::max(convolution.window.y.padding, convolution.window.x.padding) > isa::kMaxWindowValue) return value;
   return emit(value.graph(), convolution, value.dtype(), value.shape(),
               {simplified(permute(image, order)), value.input(1)});
@@ -107,15 +107,16 @@ Value fold_padding(Value value) {
 std::optional<Value> repeated_heads(Value heads) {
   if (!heads.node().is<op::Reshape>()) return std::nullopt;
   const Value split = heads.input(0);
-  const bool fits = split.rank() == 5 && repeats_along(split.node(), 2) && split.size(0) == heads.size(0) &&
-                    split.size(3) == heads.size(2) && split.size(4) == heads.size(3);
+  const bool fits =
+      split.rank() == 5 && repeats_along(split.node(), 2) &&
+      is_same(Shape{split.size(0), split.size(3), split.size(4)}, Shape{heads.size(0), heads.size(2), heads.size(3)});
   return fits ? std::optional(split) : std::nullopt;
 }
 
 Value fold_repeated_heads(Value value) {
   const std::optional<Value> key = repeated_heads(value.input(1));
   const std::optional<Value> values = repeated_heads(value.input(2));
-  if (!key || !values || key->size(2) != values->size(2)) return value;
+  if (!key || !values || !is_same(key->size(2), values->size(2))) return value;
   Node node = value.node();
   node.inputs[1] = simplified(pick(*key, 2, 0)).id();
   node.inputs[2] = simplified(pick(*values, 2, 0)).id();

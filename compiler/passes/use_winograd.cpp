@@ -10,11 +10,12 @@ constexpr int64_t kMinTiles = 12;
 
 bool is_worth_tiling(const Node& node, const Node& image) {
   const op::Convolution& convolution = *node.as<op::Convolution>();
-  const int64_t tiles = image.shape[0] * ceil_div(convolution.out_height, 2) * ceil_div(convolution.out_width, 2);
+  const int64_t tiles =
+      (image.shape[0] * ceil_div(convolution.out_height, 2) * ceil_div(convolution.out_width, 2)).example();
   // A tile takes 16 products where a pixel takes 9, and those on an odd edge are part empty.
   return convolution.method == op::Convolution::Method::kDirect && convolution.window.is_dense_3x3() &&
          node.shape[0] == 1 && std::min(image.shape[3], node.shape[2]) >= kMinChannels && tiles >= kMinTiles &&
-         16 * tiles <= 6 * node.shape[1];
+         16 * tiles <= 6 * node.shape[1].example();
 }
 
 // From three taps along `axis` to the four points of a tile.

@@ -9,28 +9,34 @@ constexpr int64_t kAlignmentBytes = 64;
 
 // Memory that is in use from one task to another, both included.
 struct Lifetime {
-  int64_t size_bytes = 0;
+  Size size_bytes;
   int first = -1;
   int last = -1;
+};
+
+// At the example sizes.
+struct Placement {
+  Dims offset_bytes;
+  int64_t arena_bytes = 0;
 };
 
 // The temporary that the task's last store can overwrite: one that dies here, and is read only where it is written.
 std::optional<int64_t> overwritable_input(const Schedule& schedule, const Task& task, const auto& dies_here) {
   const auto parts = program_of(task.instruction);
   if (!parts) return std::nullopt;
-  const isa::Operand& out = parts->outputs[parts->steps.back().immediate];
+  const sized::Operand& out = parts->outputs[parts->steps.back().immediate];
   for (size_t axis = 0; axis < out.sizes.size(); ++axis) {
     if (out.sizes[axis] > 1 && out.strides[axis] == 0) return std::nullopt;
   }
-  for (const isa::Operand& input : parts->inputs) {
+  for (const sized::Operand& input : parts->inputs) {
     if (!schedule.is_temporary(input.buffer) || !dies_here(input.buffer) ||
         size_bytes(input.dtype) != size_bytes(out.dtype) ||
-        schedule.size_bytes(input.buffer) != schedule.size_bytes(out.buffer) || !is_same_walk(input, out)) {
+        !is_same(schedule.size_bytes(input.buffer), schedule.size_bytes(out.buffer)) || !is_same_walk(input, out)) {
       continue;
     }
     int reads = 0;
     for_each_access(task, isa::Access::kRead,
-                    [&](const isa::Operand& read) { reads += read.buffer == input.buffer ? 1 : 0; });
+                    [&](const sized::Operand& read) { reads += read.buffer == input.buffer ? 1 : 0; });
     if (reads == 1) return input.buffer;
   }
   return std::nullopt;
@@ -42,7 +48,7 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, bool reuse, std::
   std::vector<Lifetime> lifetimes(schedule.temporary_bytes.size());
   std::vector<int> writes(lifetimes.size());
   for (int place = 0; place < std::ssize(schedule.tasks); ++place) {
-    isa::for_each_operand(schedule.tasks[place].instruction, [&](const isa::Operand& operand, isa::Access access) {
+    isa::for_each_operand(schedule.tasks[place].instruction, [&](const sized::Operand& operand, isa::Access access) {
       if (!schedule.is_temporary(operand.buffer)) return;
       Lifetime& lifetime = lifetimes[operand.buffer - base];
       lifetime = {round_up(schedule.size_bytes(operand.buffer), kAlignmentBytes),
@@ -68,13 +74,14 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, bool reuse, std::
 }
 
 // Gives each lifetime in turn the lowest offset that is free throughout it.
-MemoryPlan place_in_order(const std::vector<Lifetime>& lifetimes, const std::vector<size_t>& order, size_t task_count) {
+Placement place_in_order(const std::vector<Lifetime>& lifetimes, const std::vector<size_t>& order, size_t task_count) {
   using Range = std::pair<int64_t, int64_t>;
-  MemoryPlan plan{std::vector<int64_t>(lifetimes.size())};
+  Placement plan{Dims(lifetimes.size())};
   std::vector<std::vector<Range>> live_at(task_count);
   std::vector<std::vector<Range>> born_at(task_count);
   for (const size_t index : order) {
-    const auto [size, first, last] = lifetimes[index];
+    const auto [bytes, first, last] = lifetimes[index];
+    const int64_t size = bytes.example();
     std::vector<Range> taken = live_at[first];
     for (int place = first + 1; place <= last; ++place) {
       taken.insert(taken.end(), born_at[place].begin(), born_at[place].end());
@@ -95,32 +102,59 @@ MemoryPlan place_in_order(const std::vector<Lifetime>& lifetimes, const std::vec
 int64_t peak_live_bytes(const std::vector<Lifetime>& lifetimes, size_t task_count) {
   std::vector<int64_t> live(task_count + 1);
   for (const auto& [size, first, last] : lifetimes) {
-    if (size == 0) continue;
-    live[first] += size;
-    live[last + 1] -= size;
+    if (first < 0) continue;
+    live[first] += size.example();
+    live[last + 1] -= size.example();
   }
   std::partial_sum(live.begin(), live.end(), live.begin());
   return std::ranges::max(live);
 }
 
 // Largest first is usually perfect. When it is not, the lifetime that sticks out furthest goes first next time.
-MemoryPlan place(const std::vector<Lifetime>& lifetimes, size_t task_count, int64_t least_bytes) {
+Placement place(const std::vector<Lifetime>& lifetimes, size_t task_count, int64_t least_bytes) {
   constexpr int kMaxAttempts = 12;
   std::vector<size_t> order;
   for (size_t index = 0; index < lifetimes.size(); ++index) {
-    if (lifetimes[index].size_bytes > 0) order.push_back(index);
+    if (lifetimes[index].first >= 0) order.push_back(index);
   }
-  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return lifetimes[index].size_bytes; });
-  MemoryPlan best = place_in_order(lifetimes, order, task_count);
-  MemoryPlan latest = best;
+  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return lifetimes[index].size_bytes.example(); });
+  Placement best = place_in_order(lifetimes, order, task_count);
+  Placement latest = best;
   for (int attempt = 1; attempt < kMaxAttempts && best.arena_bytes > least_bytes; ++attempt) {
     std::ranges::stable_partition(order, [&](size_t index) {
-      return latest.offset_bytes[index] + lifetimes[index].size_bytes == latest.arena_bytes;
+      return latest.offset_bytes[index] + lifetimes[index].size_bytes.example() == latest.arena_bytes;
     });
     latest = place_in_order(lifetimes, order, task_count);
     if (latest.arena_bytes < best.arena_bytes) best = latest;
   }
   return best;
+}
+
+// Rests each lifetime on those that the placement has below it, which is safe whatever their sizes turn out to be.
+MemoryPlan stack(const std::vector<Lifetime>& lifetimes, const Placement& placement, size_t task_count) {
+  std::vector<size_t> order(lifetimes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t index) { return placement.offset_bytes[index]; });
+  // In blocks, so that every offset is plainly a multiple of any element's size.
+  Shape tops(task_count);
+  const auto highest = [](std::span<Size> some) {
+    Size top;
+    for (size_t place = 0; place < some.size(); ++place) {
+      if (place == 0 || !is_same(some[place], some[place - 1])) top = larger(top, some[place]);
+    }
+    return top;
+  };
+  MemoryPlan plan{Shape(lifetimes.size())};
+  for (const size_t index : order) {
+    const auto [size, first, last] = lifetimes[index];
+    if (first < 0) continue;
+    const std::span<Size> during = std::span(tops).subspan(first, last - first + 1);
+    const Size offset = highest(during);
+    std::ranges::fill(during, offset + size / kAlignmentBytes);
+    plan.offset_bytes[index] = offset * kAlignmentBytes;
+  }
+  plan.arena_bytes = highest(tops) * kAlignmentBytes;
+  return plan;
 }
 
 }  // namespace
@@ -131,7 +165,7 @@ MemoryPlan plan_memory(const Schedule& schedule, bool reuse) {
   const int64_t peak = peak_live_bytes(lifetimes, schedule.tasks.size());
   MemoryPlan plan;
   if (reuse) {
-    plan = place(lifetimes, schedule.tasks.size(), peak);
+    plan = stack(lifetimes, place(lifetimes, schedule.tasks.size(), peak), schedule.tasks.size());
     for (size_t index = 0; index < heads.size(); ++index) plan.offset_bytes[index] = plan.offset_bytes[heads[index]];
   } else {
     for (const Lifetime& lifetime : lifetimes) {

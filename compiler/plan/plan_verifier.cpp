@@ -11,8 +11,8 @@ class Arena {
  public:
   Arena(const Schedule& schedule, const MemoryPlan& plan) : schedule_(schedule), plan_(plan) {}
 
-  int64_t start(int64_t buffer) const { return plan_.offset_bytes[buffer - schedule_.arguments.size()]; }
-  int64_t end(int64_t buffer) const { return start(buffer) + schedule_.size_bytes(buffer); }
+  int64_t start(int64_t buffer) const { return plan_.offset_bytes[buffer - schedule_.arguments.size()].example(); }
+  int64_t end(int64_t buffer) const { return start(buffer) + schedule_.size_bytes(buffer).example(); }
   bool overlap(int64_t a, int64_t b) const { return start(a) < end(b) && start(b) < end(a); }
   bool holds(int64_t buffer) const {
     const auto found = intact_.find(start(buffer));
@@ -33,15 +33,15 @@ class Arena {
 };
 
 // The one overlap that the ISA allows: the last store, element for element over an input of its own program.
-bool is_in_place(const Task& task, const Arena& arena, const isa::Operand& read, const isa::Operand& written) {
+bool is_in_place(const Task& task, const Arena& arena, const sized::Operand& read, const sized::Operand& written) {
   const auto parts = program_of(task.instruction);
   if (!parts || &written != &parts->outputs[parts->steps.back().immediate] ||
-      std::ranges::none_of(parts->inputs, [&](const isa::Operand& input) { return &input == &read; })) {
+      std::ranges::none_of(parts->inputs, [&](const sized::Operand& input) { return &input == &read; })) {
     return false;
   }
   return arena.start(read.buffer) == arena.start(written.buffer) &&
          size_bytes(read.dtype) == size_bytes(written.dtype) && is_same_walk(read, written) &&
-         element_count(written.sizes) <= span_elements(written.sizes, written.strides);
+         element_count(written.sizes).example() <= span_elements(written.sizes, written.strides).example();
 }
 
 }  // namespace
@@ -52,28 +52,28 @@ void verify(const Schedule& schedule, const MemoryPlan& plan) {
   std::vector<bool> was_written(schedule.buffer_count());
   for (size_t place = 0; place < schedule.tasks.size(); ++place) {
     const Task& task = schedule.tasks[place];
-    std::vector<const isa::Operand*> reads;
-    std::vector<const isa::Operand*> writes;
-    isa::for_each_operand(task.instruction, [&](const isa::Operand& operand, isa::Access access) {
+    std::vector<const sized::Operand*> reads;
+    std::vector<const sized::Operand*> writes;
+    isa::for_each_operand(task.instruction, [&](const sized::Operand& operand, isa::Access access) {
       if (schedule.is_temporary(operand.buffer)) (access == isa::Access::kRead ? reads : writes).push_back(&operand);
     });
-    for (const isa::Operand* read : reads) {
+    for (const sized::Operand* read : reads) {
       NPU_VERIFY(arena.holds(read->buffer), "task ", place, " reads buffer ", read->buffer, ", which was overwritten");
     }
-    for (const isa::Operand* written : writes) {
+    for (const sized::Operand* written : writes) {
       const int64_t buffer = written->buffer;
-      NPU_VERIFY(arena.start(buffer) >= 0 && arena.end(buffer) <= plan.arena_bytes &&
+      NPU_VERIFY(arena.start(buffer) >= 0 && arena.end(buffer) <= plan.arena_bytes.example() &&
                      arena.start(buffer) % size_bytes(written->dtype) == 0,
                  "buffer ", buffer, " is outside the arena or misaligned");
       NPU_VERIFY(!was_written[buffer] || arena.holds(buffer), "earlier pieces of buffer ", buffer, " were overwritten");
-      for (const isa::Operand* read : reads) {
+      for (const sized::Operand* read : reads) {
         NPU_VERIFY(!arena.overlap(buffer, read->buffer) || is_in_place(task, arena, *read, *written), "task ", place,
                    " overwrites buffer ", read->buffer, " while it reads it");
       }
       was_written[buffer] = true;
       arena.claim(buffer);
     }
-    for (const isa::Operand* written : writes) {
+    for (const sized::Operand* written : writes) {
       NPU_VERIFY(arena.holds(written->buffer), "the outputs of task ", place, " overlap");
     }
   }

@@ -45,8 +45,10 @@ std::shared_ptr<const LoweredProgram> compile_copy(const at::Tensor& destination
   }
   coalesce(sizes, strides);
   compiler::Graph graph;
-  const compiler::Value input = compiler::add_input(graph, from, sizes, strides[1]);
-  add_output(moves ? input : cast(input, source.scalar_type(), destination.scalar_type()), strides[0]);
+  const compiler::Value input =
+      compiler::add_input(graph, from, compiler::shape_of(sizes), compiler::shape_of(strides[1]));
+  add_output(moves ? input : cast(input, source.scalar_type(), destination.scalar_type()),
+             compiler::shape_of(strides[0]));
   return std::make_shared<const LoweredProgram>(std::move(graph), "aten::copy_", compiler::OriginNames{"aten::copy_"},
                                                 compiler::Options{{"fold_constants"}});
 }

@@ -145,7 +145,8 @@ Tensors run(const OpForm& form, const std::shared_ptr<const Plan>& plan, Argumen
   for (size_t index = 0; index < results.size(); ++index) {
     if (plan->is_omitted[index]) continue;
     at::Tensor& result = results[index];
-    result = plan->writes_destinations ? arguments[form.destinations[index]].toTensor() : layout->allocate(scan.device);
+    result =
+        plan->writes_destinations ? arguments[form.destinations[index]].toTensor() : allocate(*layout, scan.device);
     if (plan->writes_destinations && result.sizes() != layout->sizes) {
       backend::set_geometry(result, layout->sizes, layout->strides, result.storage_offset());
     }

@@ -10,7 +10,7 @@
 namespace npu::aten {
 namespace {
 
-using compiler::OpKind;
+using compiler::OpKind, compiler::shape_of;
 
 // Each is a word of the launch command, which must fit the ring.
 constexpr size_t kMaxWords = 32768;
@@ -49,7 +49,7 @@ struct AttributeReader {
     }
     if (type->kind() == c10::TypeKind::ScalarTypeType) return to_dtype(value.toScalarType());
     if (value.isBool()) return value.toBool();
-    if (value.isInt()) return value.toInt();
+    if (value.isInt()) return compiler::Size(value.toInt());
     if (value.isDouble()) return value.toDouble();
     if (value.isString()) return value.toStringRef();
     NPU_SUPPORTS(value.isList(), "the NPU has no use for the ", value.tagKind(), " in argument '", declared.name(),
@@ -57,7 +57,7 @@ struct AttributeReader {
     const c10::ArrayRef<c10::IValue> elements = value.toListRef();
     if (value.isDoubleList()) return value.toDoubleVector();
     if (elements.empty() || elements[0].isInt() || elements[0].isBool()) {
-      Dims integers;
+      compiler::Shape integers;
       for (const c10::IValue& element : elements) integers.push_back(element.toScalar().toLong());
       return integers;
     }
@@ -77,7 +77,7 @@ bool check_destinations(const OpForm& form, std::span<const c10::IValue> argumen
   for (size_t index = 0; index < results.size(); ++index) {
     const at::Tensor& destination = arguments[form.destinations[index]].toTensor();
     const at::ScalarType dtype = to_scalar_type(results[index].dtype());
-    const bool has_shape = destination.sizes() == results[index].node().shape;
+    const bool has_shape = destination.sizes() == examples(results[index].node().shape);
     NPU_CHECK(has_shape || !form.is_in_place, "output with shape ", destination.sizes(),
               " doesn't match the broadcast shape ", to_string(results[index].shape()));
     NPU_CHECK(!is_pointwise || c10::canCast(dtype, destination.scalar_type()), "result type ", dtype,
@@ -110,23 +110,24 @@ Plan compile(const OpForm& form, const c10::FunctionSchema& schema, std::span<co
 
   Plan plan{.writes_destinations =
                 has_destinations && check_destinations(form, arguments, results) && !circumstances.overlaps,
-            .random_words = call.effects.random_words};
+            .random_words = call.effects.random_words.fixed()};
   for (size_t index = 0; index < results.size(); ++index) {
     compiler::Value result = results[index];
     if (plan.is_omitted.emplace_back(result.id() == compiler::Call::kOmitted)) continue;
-    Dims strides = result_strides(form.entry.kind, index, result.node().shape, reader.tensors);
+    const Dims shape = examples(result.node().shape);
+    Dims strides = result_strides(form.entry.kind, index, shape, reader.tensors);
     if (has_destinations) {
       const at::Tensor& destination = arguments[form.destinations[index]].toTensor();
       result = convert(result, to_dtype(destination.scalar_type()));
-      if (plan.writes_destinations && destination.sizes() == result.node().shape) strides = destination.strides().vec();
+      if (plan.writes_destinations && destination.sizes() == shape) strides = destination.strides().vec();
     }
-    add_output(result, std::move(strides), form.is_in_place && plan.writes_destinations ? 0 : -1);
+    add_output(result, shape_of(strides), form.is_in_place && plan.writes_destinations ? 0 : -1);
   }
   for (const auto& [argument, value] : call.effects.updates) {
     const at::Tensor& tensor = reader.tensors[plan.updated.emplace_back(reader.places.at(argument.id()))];
     if (tensor.is_cpu()) throw_mixed_devices(schema, reader.tensors[0].device(), tensor.device());
     at::assert_no_internal_overlap(tensor);
-    add_output(value, tensor.strides().vec(), argument.node().as<compiler::op::Input>()->index);
+    add_output(value, shape_of(tensor.strides()), argument.node().as<compiler::op::Input>()->index);
   }
   plan.program = std::make_shared<LoweredProgram>(std::move(graph), schema.name(),
                                                   compiler::OriginNames{schema.name() + call.effects.requirements},

@@ -50,15 +50,18 @@ uint64_t argument_word(const at::Tensor& tensor) {
   return word;
 }
 
-compiler::Value add_input(compiler::Graph& graph, const at::Tensor& tensor, bool is_static) {
-  using Kind = compiler::op::Input::Kind;
-  const Kind on_device = is_static ? Kind::kStatic : Kind::kVariable;
-  return compiler::add_input(graph, to_dtype(tensor.scalar_type()), tensor.sizes().vec(), tensor.strides().vec(),
-                             tensor.is_cpu() ? Kind::kImmediate : on_device);
+compiler::op::Input::Kind input_kind(const at::Tensor& tensor, bool is_static) {
+  using enum compiler::op::Input::Kind;
+  return tensor.is_cpu() ? kImmediate : is_static ? kStatic : kVariable;
 }
 
-at::Tensor ResultLayout::allocate(c10::DeviceIndex device) const {
-  return backend::empty_strided(sizes, strides, dtype, device);
+compiler::Value add_input(compiler::Graph& graph, const at::Tensor& tensor, bool is_static) {
+  return compiler::add_input(graph, to_dtype(tensor.scalar_type()), compiler::shape_of(tensor.sizes()),
+                             compiler::shape_of(tensor.strides()), input_kind(tensor, is_static));
+}
+
+at::Tensor allocate(const ResultLayout& layout, c10::DeviceIndex device) {
+  return backend::empty_strided(layout.sizes, layout.strides, to_scalar_type(layout.dtype), device);
 }
 
 void start_profile() { TORCH_CHECK(!is_profiling.exchange(true), "An NPU profile is already being taken"); }
@@ -69,24 +72,25 @@ std::vector<ProfileRow> stop_profile() {
   return std::exchange(profile_rows, {});
 }
 
+LoweredProgram::LoweredProgram(Instance instance, std::string name)
+    : name_(std::move(name)), results_(std::move(instance.results)), fast_(load(std::move(instance.executable))) {}
+
 LoweredProgram::LoweredProgram(compiler::Graph graph, std::string name, const compiler::OriginNames& origins,
                                const compiler::Options& options)
     : name_(std::move(name)) {
-  for (const compiler::Output& output : graph.outputs) {
-    results_.push_back(
-        {graph[output.node].shape, output.strides, to_scalar_type(graph[output.node].dtype), output.overwrites});
-  }
   if (!options.disabled_passes.contains("fold_constants")) {
     source_ = Source{graph, origins, {options.disabled_passes}};
     source_->options.disabled_passes.insert({"fold_constants", "pack_weights", "merge_projections"});
   }
-  fast_ = load(compiler::compile(std::move(graph), origins, options));
+  Instance instance = compiler::compile(std::move(graph), origins, options).example;
+  results_ = std::move(instance.results);
+  fast_ = load(std::move(instance.executable));
 }
 
-LoweredProgram::Variant LoweredProgram::load(compiler::Compilation compilation) const {
+LoweredProgram::Variant LoweredProgram::load(Executable executable) const {
   static std::atomic<uint64_t> count = 0;
-  auto loaded = backend::driver().load(compilation.executable, name_);
-  return {std::move(loaded), std::move(compilation.executable.main), compilation.peak_live_bytes, ++count};
+  auto loaded = backend::driver().load(executable, name_);
+  return {std::move(loaded), std::move(executable.main), ++count};
 }
 
 void LoweredProgram::launch(std::span<const uint64_t> arguments, c10::DeviceIndex device) const {
@@ -96,8 +100,9 @@ void LoweredProgram::launch(std::span<const uint64_t> arguments, c10::DeviceInde
         return launch(fast_, arguments, device);
       } catch (const runtime::OutOfMemory&) {
         if (!source_ || fast_.program.arguments.size() == arguments.size()) throw;
-        std::call_once(frugal_once_,
-                       [&] { frugal_ = load(compiler::compile(source_->graph, source_->origins, source_->options)); });
+        std::call_once(frugal_once_, [&] {
+          frugal_ = load(compiler::compile(source_->graph, source_->origins, source_->options).example.executable);
+        });
       }
     }
     launch(frugal_, arguments, device);

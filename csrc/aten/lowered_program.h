@@ -25,16 +25,10 @@ inline bool is_host_scalar(const at::Tensor& tensor) { return tensor.is_cpu() &&
 void describe(const at::Tensor& tensor, Words& key);
 // The launch argument for an input: its address, or the element of a host scalar.
 uint64_t argument_word(const at::Tensor& tensor);
+compiler::op::Input::Kind input_kind(const at::Tensor& tensor, bool is_static);
 compiler::Value add_input(compiler::Graph& graph, const at::Tensor& tensor, bool is_static);
 
-struct ResultLayout {
-  Dims sizes;
-  Dims strides;
-  at::ScalarType dtype;
-  int overwrites;  // The input that receives it, or -1.
-
-  at::Tensor allocate(c10::DeviceIndex device) const;
-};
+at::Tensor allocate(const ResultLayout& layout, c10::DeviceIndex device);
 
 struct ProfileRow {
   uint64_t program;
@@ -51,12 +45,12 @@ std::vector<ProfileRow> stop_profile();
 class LoweredProgram : public std::enable_shared_from_this<LoweredProgram> {
  public:
   // `name` is what traces call it.
+  LoweredProgram(Instance instance, std::string name);
+  // The graph's sizes are fixed. If its derived constants turn out not to fit in memory, it is compiled to need none.
   LoweredProgram(compiler::Graph graph, std::string name, const compiler::OriginNames& origins,
                  const compiler::Options& options);
 
   const std::vector<ResultLayout>& results() const { return results_; }
-  int64_t arena_bytes() const { return fast_.program.arena_bytes; }
-  int64_t peak_live_bytes() const { return fast_.peak_live_bytes; }
 
   // On the device's current stream. `arguments` has the inputs, then the outputs.
   void launch(std::span<const uint64_t> arguments, c10::DeviceIndex device) const;
@@ -70,7 +64,6 @@ class LoweredProgram : public std::enable_shared_from_this<LoweredProgram> {
   struct Variant {
     std::shared_ptr<const runtime::LoadedExecutable> loaded;
     Program program;
-    int64_t peak_live_bytes = 0;
     uint64_t number = 0;
   };
   struct Source {
@@ -79,13 +72,12 @@ class LoweredProgram : public std::enable_shared_from_this<LoweredProgram> {
     compiler::Options options;
   };
 
-  Variant load(compiler::Compilation compilation) const;
+  Variant load(Executable executable) const;
   static void launch(const Variant& variant, std::span<const uint64_t> arguments, c10::DeviceIndex device);
 
   std::string name_;
   std::vector<ResultLayout> results_;
   Variant fast_;
-  // If the derived constants of fast_ do not fit in memory, the graph is compiled again to need none.
   std::optional<Source> source_;
   mutable std::once_flag frugal_once_;
   mutable Variant frugal_;

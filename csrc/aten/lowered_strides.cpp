@@ -2,12 +2,14 @@
 
 #include <ATen/ExpandUtils.h>
 
-#include "compiler/ir/strides.h"
-
 namespace npu::aten {
 namespace {
 
 using compiler::OpKind;
+
+Dims dense_strides(const Dims& shape, const Dims& order) {
+  return examples(compiler::dense_strides(compiler::shape_of(shape), order));
+}
 
 bool is_channels_last(const at::Tensor& tensor) {
   return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
@@ -16,7 +18,7 @@ bool is_channels_last(const at::Tensor& tensor) {
 Dims channels_last_strides(const Dims& shape) {
   Dims order = compiler::identity_view(std::ssize(shape)).sources;
   if (order.size() == 4 || order.size() == 5) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return compiler::dense_strides(shape, order);
+  return dense_strides(shape, order);
 }
 
 // Axis `a` lies outside axis `b` if the first operand that steps along both says so. 0 if none does.
@@ -62,7 +64,7 @@ Dims pointwise_strides(const Dims& shape, std::span<const at::Tensor> tensors) {
       if (comparison > 0) std::swap(order[inner], order[std::exchange(moving, inner)]);
     }
   }
-  return compiler::dense_strides(shape, order);
+  return dense_strides(shape, order);
 }
 
 }  // namespace
@@ -76,6 +78,8 @@ Dims result_strides(OpKind kind, size_t index, const Dims& shape, std::span<cons
   switch (kind) {
     case OpKind::kPointwise:
       return pointwise_strides(shape, tensors);
+    case OpKind::kColumnMajor:
+      return dense_strides(shape, {1, 0});
     case OpKind::kLikeFirst:
       if (first.sizes() != shape || first.numel() == 0) break;
       return first.is_non_overlapping_and_dense() ? first.strides().vec()

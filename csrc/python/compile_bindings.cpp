@@ -1,59 +1,113 @@
 // torch_npu._C.compiler: the op table and the compiler, for the FX importer.
 #include "csrc/python/compile_bindings.h"
 
-#include <ATen/MemoryOverlap.h>
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Dtype.h>
-#include <torch/csrc/Exceptions.h>
-#include <torch/csrc/autograd/python_variable.h>
-#include <torch/csrc/utils/pybind.h>
 
-#include <unordered_set>
-
+#include "compiler/guarding.h"
 #include "compiler/lower/op_table.h"
-#include "csrc/aten/lowered_program.h"
-#include "csrc/backend/tensor_memory.h"
+#include "csrc/python/region_inputs.h"
 
 namespace npu::python {
 namespace {
 
 namespace py = pybind11;
-using aten::LoweredProgram;
-using compiler::Value;
+using compiler::Shape, compiler::Size, compiler::Value;
 
-// A node of an importer's graph, which it keeps alive.
+// What the values and sizes of one importer point into. Each keeps it alive.
+struct Workspace {
+  compiler::SizeTable sizes;
+  compiler::Graph graph;
+};
+
 struct Handle {
-  std::shared_ptr<compiler::Graph> graph;
+  std::shared_ptr<Workspace> workspace;
   compiler::NodeId id;
 
-  Value value() const { return {*graph, id}; }
+  Value value() const { return {workspace->graph, id}; }
 };
 
-struct RegionProgram {
-  std::shared_ptr<const LoweredProgram> lowered;
-  int64_t random_words;
+// A size that is not fixed. Python has a plain int for one that is.
+struct SizeHandle {
+  std::shared_ptr<Workspace> workspace;
+  Size size;
 };
+
+py::object to_python(const std::shared_ptr<Workspace>& workspace, Size size) {
+  return size.is_fixed() ? py::cast(size.example()) : py::cast(SizeHandle{workspace, size});
+}
+
+bool is_size(py::handle number) { return py::isinstance<py::int_>(number) || py::isinstance<SizeHandle>(number); }
+
+Size to_size(py::handle number) {
+  if (!py::isinstance<py::int_>(number)) return number.cast<SizeHandle&>().size;
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
+  NPU_SUPPORTS(overflow == 0, "an integer does not fit 64 bits");
+  return value;
+}
 
 class Importer {
  public:
-  explicit Importer(at::ScalarType default_float) : default_float_(aten::to_dtype(default_float)) {}
+  // Each fact of the inputs is taken to stay as it is, until `vary` or `relate` says otherwise.
+  Importer(at::ScalarType default_float, py::tuple inputs)
+      : default_float_(aten::to_dtype(default_float)), inputs_(std::move(inputs)) {
+    aten::Words facts;
+    for (const py::handle input : inputs_) {
+      starts_.push_back(facts.size() + 1);
+      add_facts(input, facts);
+    }
+    facts_.assign(facts.begin(), facts.end());
+  }
 
-  Handle input(const at::Tensor& tensor, bool is_static) { return handle(aten::add_input(*graph_, tensor, is_static)); }
+  // A `place` is twice an axis for its size, and one more for its stride. That of an integer is 0.
+  py::object vary(size_t input, size_t place, int64_t least) {
+    Size& fact = facts_.at(starts_.at(input) + place);
+    if (fact.example() >= 0) {
+      fact = workspace_->sizes.variable(&fact - facts_.data(), fact.example(), std::min(least, fact.example()));
+    }
+    return to_python(workspace_, fact);
+  }
 
-  Handle placeholder(at::ScalarType dtype, const Dims& shape) {
-    return handle(compiler::add_input(*graph_, aten::to_dtype(dtype), shape, contiguous_strides(shape)));
+  // Whether the fact has the value of `size` now. If so, the executable requires that it always has.
+  bool relate(size_t input, size_t place, py::handle size) {
+    Size& fact = facts_.at(starts_.at(input) + place);
+    if (fact.example() != to_size(size).example()) return false;
+    fact = to_size(size);
+    return true;
+  }
+
+  // The value of a tensor or a number.
+  py::object input(size_t index, bool is_static) {
+    py::object given = inputs_[index];
+    const Size* facts = facts_.data() + starts_[index];
+    if (!THPVariable_Check(given.ptr())) return facts->is_fixed() ? given : to_python(workspace_, *facts);
+    const at::Tensor& tensor = THPVariable_Unpack(given.ptr());
+    Shape sizes;
+    Shape strides;
+    for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+      sizes.push_back(facts[2 * axis]);
+      strides.push_back(facts[2 * axis + 1]);
+    }
+    return py::cast(handle(compiler::add_input(workspace_->graph, aten::to_dtype(tensor.scalar_type()), sizes, strides,
+                                               aten::input_kind(tensor, is_static))));
+  }
+
+  Handle placeholder(at::ScalarType dtype, const Dims& sizes) {
+    const Shape shape = compiler::shape_of(sizes);
+    return handle(compiler::add_input(workspace_->graph, aten::to_dtype(dtype), shape, contiguous_strides(shape)));
   }
 
   void set_origin(std::string name) {
-    graph_->origin = static_cast<int>(origins_.size());
+    workspace_->graph.origin = static_cast<int>(origins_.size());
     origins_.push_back(std::move(name));
   }
 
   std::vector<std::optional<Handle>> call(const std::string& op, const py::list& arguments) {
     const auto entry = compiler::op_table().find(op);
     NPU_SUPPORTS(entry != compiler::op_table().end(), "it has no NPU kernel");
-    compiler::Call call{*graph_, {}, default_float_};
+    compiler::Call call{workspace_->graph, {}, default_float_};
     call.effects.random_words = random_words_;
     call.effects.random_inputs = random_inputs_;
     for (const py::handle argument : arguments) call.arguments.push_back(attribute(argument));
@@ -68,35 +122,32 @@ class Importer {
     return results;
   }
 
-  std::shared_ptr<RegionProgram> compile(const compiler::Options& options) const {
-    return std::make_shared<RegionProgram>(
-        RegionProgram{std::make_shared<LoweredProgram>(*graph_, "compiled graph", origins_, options), random_words_});
+  // With the bytes of its arena, and of the most that is live at once, at the sizes of the inputs.
+  std::tuple<GuardedExecutable, int64_t, int64_t> compile(const compiler::Options& options) const {
+    compiler::Compilation compilation = compiler::compile(workspace_->graph, origins_, options);
+    if (options.dump) options.dump("guards", describe_guards(workspace_->sizes));
+    const int64_t arena_bytes = compilation.arena_bytes.example();
+    const int64_t live_bytes = compilation.peak_live_bytes;
+    return {guarded(std::move(compilation), workspace_->sizes, facts_, random_words_), arena_bytes, live_bytes};
   }
 
  private:
-  Handle handle(Value value) const { return {graph_, value.id()}; }
-
-  static int64_t integer(py::handle number) {
-    int overflow = 0;
-    const int64_t value = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
-    NPU_SUPPORTS(overflow == 0, "an integer does not fit 64 bits");
-    return value;
-  }
+  Handle handle(Value value) const { return {workspace_, value.id()}; }
 
   static compiler::Attribute attribute(py::handle argument) {
     if (argument.is_none()) return {};
     if (py::isinstance<Handle>(argument)) return compiler::TensorArgument{argument.cast<Handle&>().value()};
     if (py::isinstance<py::bool_>(argument)) return argument.cast<bool>();
-    if (py::isinstance<py::int_>(argument)) return integer(argument);
+    if (is_size(argument)) return to_size(argument);
     if (py::isinstance<py::float_>(argument)) return argument.cast<double>();
     if (py::isinstance<py::str>(argument)) return argument.cast<std::string>();
     if (THPDtype_Check(argument.ptr())) return aten::to_dtype(argument.cast<at::ScalarType>());
     NPU_SUPPORTS(py::isinstance<py::list>(argument), "the NPU has no use for a ", Py_TYPE(argument.ptr())->tp_name);
-    Dims integers;
+    Shape integers;
     std::vector<double> numbers;
     std::vector<std::optional<Value>> values;
     for (const py::handle element : argument) {
-      if (py::isinstance<py::int_>(element)) integers.push_back(integer(element));
+      if (is_size(element)) integers.push_back(to_size(element));
       if (py::isinstance<py::int_>(element) || py::isinstance<py::float_>(element))
         numbers.push_back(element.cast<double>());
       if (element.is_none()) values.emplace_back();
@@ -108,81 +159,37 @@ class Importer {
     return values;
   }
 
-  std::shared_ptr<compiler::Graph> graph_ = std::make_shared<compiler::Graph>();
+  std::shared_ptr<Workspace> workspace_ = std::make_shared<Workspace>();
   compiler::OriginNames origins_;
   DType default_float_;
-  int64_t random_words_ = 0;
+  py::tuple inputs_;
+  Shape facts_;
+  std::vector<size_t> starts_;  // Of each input's facts, after their header.
+  Size random_words_;
   std::vector<Value> random_inputs_;
 };
 
-// An input can be overwritten in place only if none of its memory is reached in another way.
-bool can_overwrite(const LoweredProgram& program, std::span<const at::Tensor* const> tensors) {
-  std::unordered_multiset<const c10::StorageImpl*> storages;
-  for (const aten::ResultLayout& layout : program.results()) {
-    if (layout.overwrites < 0) continue;
-    if (storages.empty()) {
-      for (const at::Tensor* tensor : tensors) storages.insert(tensor->storage().unsafeGetStorageImpl());
-    }
-    const at::Tensor& input = *tensors[layout.overwrites];
-    if (storages.count(input.storage().unsafeGetStorageImpl()) > 1 ||
-        at::has_internal_overlap(input) == at::MemOverlap::Yes) {
-      return false;
-    }
-  }
-  return true;
+// Python's, which rounds down.
+Size floor_quotient(Size a, Size b) { return (a < 0) == (b < 0) ? a / b : (a - b + (b < 0 ? -1 : 1)) / b; }
+
+void bind_sizes(py::module_& module) {
+  py::class_<SizeHandle> size(module, "Size");
+  const auto arithmetic = [&](const std::string& name, Size (*operation)(Size, Size)) {
+    size.def(("__" + name + "__").c_str(),
+             [=](const SizeHandle& a, py::handle b) { return to_python(a.workspace, operation(a.size, to_size(b))); });
+    size.def(("__r" + name + "__").c_str(),
+             [=](const SizeHandle& b, py::handle a) { return to_python(b.workspace, operation(to_size(a), b.size)); });
+  };
+  arithmetic("add", [](Size a, Size b) { return a + b; });
+  arithmetic("sub", [](Size a, Size b) { return a - b; });
+  arithmetic("mul", [](Size a, Size b) { return a * b; });
+  arithmetic("floordiv", floor_quotient);
+  arithmetic("mod", [](Size a, Size b) { return a - floor_quotient(a, b) * b; });
+  // These add guards.
+  size.def("__lt__", [](const SizeHandle& a, py::handle b) { return a.size < to_size(b); });
+  size.def("__gt__", [](const SizeHandle& a, py::handle b) { return a.size > to_size(b); });
+  size.def("__int__", [](const SizeHandle& a) { return a.size.fixed(); });
 }
-
-// The programs of one region of a graph, one for each set of input shapes, strides and numbers that it has met.
-class Specialisations {
- public:
-  explicit Specialisations(c10::DeviceIndex device) : device_(device) {}
-
-  // `build(inputs)` gives the program for inputs like these, or None if there is none. Then so does this.
-  py::object run(const py::tuple& inputs, const py::object& build) {
-    aten::Words key;
-    aten::Words words;
-    c10::SmallVector<const at::Tensor*, 48> tensors;
-    for (const py::handle input : inputs) {
-      if (THPVariable_Check(input.ptr())) {
-        const at::Tensor& given = THPVariable_Unpack(input.ptr());
-        if (given.is_privateuseone() ? given.device().index() != device_ : !aten::is_host_scalar(given))
-          return py::none();
-        if (given.is_neg() || given._is_zerotensor()) return py::none();
-        aten::describe(given, key);
-        tensors.push_back(&given);
-        words.push_back(aten::argument_word(given));
-      } else if (py::isinstance<py::float_>(input)) {
-        key.append({~uint64_t{0}, std::bit_cast<uint64_t>(input.cast<double>())});
-      } else {
-        key.append(
-            {~uint64_t{py::isinstance<py::bool_>(input) ? 1U : 2U}, static_cast<uint64_t>(input.cast<int64_t>())});
-      }
-    }
-    const auto program =
-        programs_.find_or_make(key, [&] { return build(inputs).cast<std::shared_ptr<RegionProgram>>(); });
-    if (!program || !can_overwrite(*program->lowered, tensors)) return py::none();
-    std::vector<at::Tensor> results;
-    {
-      const py::gil_scoped_release others_may_run;
-      for (const aten::ResultLayout& layout : program->lowered->results()) {
-        results.push_back(layout.overwrites >= 0 ? *tensors[layout.overwrites] : layout.allocate(device_));
-        words.push_back(backend::write_address(results.back()));
-      }
-      if (program->random_words > 0) {
-        program->lowered->launch(std::move(words), device_, program->random_words, std::nullopt);
-      } else {
-        program->lowered->launch(words, device_);
-      }
-    }
-    return py::cast(std::move(results));
-  }
-
- private:
-  static constexpr size_t kKeptPrograms = 64;
-
-  c10::DeviceIndex device_;
-  aten::ProgramCache<RegionProgram> programs_{kKeptPrograms};
-};
 
 void bind_importer(py::module_& module) {
   // Whether a lowering finds its arguments wrong or beyond the device, the eager kernel decides what happens.
@@ -199,15 +206,26 @@ void bind_importer(py::module_& module) {
       });
 
   py::class_<Handle>(module, "Value")
-      .def_property_readonly("shape", [](const Handle& handle) { return handle.value().shape(); })
+      .def_property_readonly("shape",
+                             [](const Handle& handle) {
+                               py::list shape;
+                               for (const Size size : handle.value().shape())
+                                 shape.append(to_python(handle.workspace, size));
+                               return shape;
+                             })
       .def_property_readonly("dtype", [](const Handle& handle) { return aten::to_scalar_type(handle.value().dtype()); })
-      .def("mark_output", [](const Handle& handle, Dims strides) { add_output(handle.value(), std::move(strides)); })
+      .def("mark_output",
+           [](const Handle& handle, const Dims& order) {
+             add_output(handle.value(), dense_strides(handle.value().shape(), order));
+           })
       .def("mark_update", [](const Handle& handle, const Handle& overwritten) {
         const auto input = *overwritten.value().node().as<compiler::op::Input>();
         add_output(handle.value(), input.strides, input.index);
       });
   py::class_<Importer>(module, "Importer")
-      .def(py::init<at::ScalarType>())
+      .def(py::init<at::ScalarType, py::tuple>())
+      .def("vary", &Importer::vary)
+      .def("relate", &Importer::relate)
       .def("input", &Importer::input)
       .def("placeholder", &Importer::placeholder)
       .def("set_origin", &Importer::set_origin)
@@ -222,31 +240,13 @@ void bind_importer(py::module_& module) {
 
 void bind_compiler(py::module_& module) {
   bind_importer(module);
-  py::class_<RegionProgram, std::shared_ptr<RegionProgram>>(module, "Program")
-      .def_property_readonly("arena_bytes", [](const RegionProgram& program) { return program.lowered->arena_bytes(); })
-      .def_property_readonly("peak_live_bytes",
-                             [](const RegionProgram& program) { return program.lowered->peak_live_bytes(); });
-  py::class_<Specialisations>(module, "Specialisations")
-      .def(py::init<c10::DeviceIndex>())
-      .def("run", [](Specialisations& self, const py::tuple& inputs, const py::object& build) {
-        HANDLE_TH_ERRORS
-        return self.run(inputs, build);
-        END_HANDLE_TH_ERRORS_PYBIND
-      });
-
+  bind_sizes(module);
+  bind_launches(module);
   module.def("optional_passes", compiler::optional_passes);
   module.def("op_is_view", [] {
     std::map<std::string, bool> ops;
     for (const auto& [name, entry] : compiler::op_table()) ops[name] = entry.kind == compiler::OpKind::kView;
     return ops;
-  });
-  module.def("start_profile", aten::start_profile);
-  module.def("stop_profile", [] {
-    py::list rows;
-    for (const auto& [program, index, instruction, source, seconds] : aten::stop_profile()) {
-      rows.append(py::make_tuple(program, index, instruction, source, seconds));
-    }
-    return rows;
   });
 }
 

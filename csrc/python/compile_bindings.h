@@ -6,5 +6,7 @@ namespace npu::python {
 
 // Fills `module`, which is torch_npu._C.compiler.
 void bind_compiler(pybind11::module_& module);
+// The part of that which loads and launches executables.
+void bind_launches(pybind11::module_& module);
 
 }  // namespace npu::python

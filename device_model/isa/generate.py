@@ -61,18 +61,19 @@ inline constexpr std::array kVectorOps{{
 """
 
 
-def struct(instruction: Row) -> str:
+def struct(instruction: Row, for_compiler: bool) -> str:
     members, visits = "", ""
     for field in instruction["fields"]:
         name, kind = field["name"], field["type"]
-        members += f"  {(OPERAND_TYPES | OTHER_TYPES).get(kind, kind)} {name}{{}};\n"
+        spelled = "Size" if for_compiler and field.get("is_size") else (OPERAND_TYPES | OTHER_TYPES).get(kind, kind)
+        members += f"  {spelled} {name}{{}};\n"
         visits += f'    visit("{name}", self.{name}, Access::k{"Write" if kind.startswith("write") else "Read"});\n'
+    if not for_compiler:
+        members += f"\n  void validate() const;\n  bool operator==(const {camel(instruction['name'])}&) const = default;"
     return f"""
 struct {camel(instruction["name"])} {{
   static constexpr const char* kName = "{instruction["name"]}";
 {members}
-  void validate() const;
-  bool operator==(const {camel(instruction["name"])}&) const = default;
   template <class Self, class Visit>
   static void fields(Self& self, Visit&& visit) {{
 {visits}  }}
@@ -80,16 +81,19 @@ struct {camel(instruction["name"])} {{
 """
 
 
-def instructions_header(table: Row) -> str:
+def instructions_header(table: Row, for_compiler: bool = False) -> str:
+    """The compiler has structs of its own, whose sizes may be expressions."""
+    space, folder = ("npu::compiler::sized", "compiler/ir") if for_compiler else ("npu::isa", "device_model/isa")
+    shared = "using isa::Access, isa::VectorProgram, isa::Window;" * for_compiler
     return f"""{BANNER}#pragma once
 #include <optional>
 #include <variant>
-#include "device_model/isa/operand.h"
+#include "{folder}/operand.h"
 #include "device_model/isa/vector_program.h"
-namespace npu::isa {{
-{"".join(map(struct, table["instructions"]))}
+namespace {space} {{{shared}
+{"".join(struct(instruction, for_compiler) for instruction in table["instructions"])}
 using Instruction = std::variant<{", ".join(camel(i["name"]) for i in table["instructions"])}>;
-}}  // namespace npu::isa
+}}  // namespace {space}
 """
 
 
@@ -139,6 +143,7 @@ def page(table: Row) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sources", type=Path, help="the folder for the C++ files")
+    parser.add_argument("--compiler-header", type=Path, help="the file for the compiler's instruction structs")
     parser.add_argument("--page", type=Path, help="the reference page")
     parser.add_argument("--check-page", type=Path, help="fail if this reference page is out of date")
     args = parser.parse_args()
@@ -148,6 +153,9 @@ def main() -> None:
         (args.sources / "enums.gen.h").write_text(enums_header(table))
         (args.sources / "instructions.gen.h").write_text(instructions_header(table))
         (args.sources / "validators.gen.cpp").write_text(validators_source(table))
+    if args.compiler_header:
+        args.compiler_header.parent.mkdir(parents=True, exist_ok=True)
+        args.compiler_header.write_text(instructions_header(table, for_compiler=True))
     if args.page:
         args.page.write_text(page(table))
     if args.check_page and args.check_page.read_text() != page(table):

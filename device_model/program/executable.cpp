@@ -1,6 +1,5 @@
 #include "device_model/program/executable.h"
 
-#include <array>
 #include <sstream>
 
 #include "device_model/isa/codec.h"
@@ -9,12 +8,10 @@
 namespace npu {
 
 std::string disassemble(const Program& program) {
-  constexpr std::array kKinds{"read", "write", "immediate"};
   std::ostringstream out;
   size_t buffer = 0;
   for (const Argument& argument : program.arguments) {
-    out << 'b' << buffer++ << ": " << kKinds[static_cast<size_t>(argument.kind)] << ", " << argument.size_bytes
-        << " bytes\n";
+    out << 'b' << buffer++ << ": " << name_of(argument.kind) << ", " << argument.size_bytes << " bytes\n";
   }
   out << 'b' << buffer << ": arena, " << program.arena_bytes << " bytes\n";
   size_t index = 0;

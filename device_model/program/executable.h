@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "device_model/isa/enums.gen.h"
+
 namespace npu {
 
 // A buffer that is bound at launch, by one word.
@@ -19,7 +21,15 @@ struct Argument {
   int64_t size_bytes = 0;
 
   bool operator==(const Argument&) const = default;
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("kind", self.kind);
+    visit("size_bytes", self.size_bytes);
+  }
 };
+template <>
+inline constexpr std::array kNames<Argument::Kind>{"read", "write", "immediate"};
 
 // A reusable command buffer. Operands number their buffers: first the arguments, then the arena, which is scratch
 // memory for the length of one launch.
@@ -29,6 +39,14 @@ struct Program {
   std::vector<uint64_t> words;
   // Where each instruction came from, for people. May be empty.
   std::vector<std::string> origins;
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("arguments", self.arguments);
+    visit("arena_bytes", self.arena_bytes);
+    visit("words", self.words);
+    visit("origins", self.origins);
+  }
 };
 
 // A buffer that depends only on arguments which rarely change, such as a packed weight. The driver runs `program`
@@ -36,6 +54,12 @@ struct Program {
 struct DerivedConstant {
   Program program;
   std::vector<int> sources;  // Arguments of the executable.
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("program", self.program);
+    visit("sources", self.sources);
+  }
 };
 
 // The arguments of `main` are the caller's, then one for each derived constant.
@@ -44,6 +68,12 @@ struct Executable {
   std::vector<DerivedConstant> constants;
 
   size_t argument_count() const { return main.arguments.size() - constants.size(); }
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("main", self.main);
+    visit("constants", self.constants);
+  }
 };
 
 std::string disassemble(const Program& program);

@@ -40,7 +40,7 @@ def seconds_of(function):
 
 def serve(runtime, name, scratch, pipe):
     os.environ.update(TORCHINDUCTOR_FREEZING="1", TORCHINDUCTOR_CACHE_DIR=os.path.join(scratch, "inductor"))
-    os.environ.update(TORCH_NPU_FALLBACK="error", TRANSFORMERS_VERBOSITY="error")
+    os.environ.update(TORCH_NPU_FALLBACK="error", TORCH_NPU_CACHE_DIR=scratch, TRANSFORMERS_VERBOSITY="error")
     warnings.simplefilter("ignore")
     import torch
     import workloads

@@ -41,7 +41,7 @@ TEST(Simplify, WorkOnABroadcastIsDoneOnce) {
   test.expect_same_bits_as_unoptimised();
 }
 
-Names padded_convolution(float border, const Dims& before) {
+Names padded_convolution(float border, const Shape& before) {
   TestGraph test;
   const Value padded = pad(test.input({1, 4, 9, 9}), before, {0, 0, 1, 2}, to_immediate(border, DType::kF32));
   const Value weight = test.weight({8, padded.size(1), 3, 3});

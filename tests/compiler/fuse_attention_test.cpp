@@ -83,7 +83,7 @@ TEST(FuseAttention, MemoryGrowsLinearlyWithTheLength) {
   const auto arena_bytes = [](int64_t length, const Names& disabled) {
     HandWritten test(length);
     test.build([](Value scores) { return softmax(scores * 0.25, 3); });
-    return test.compiled(disabled).executable.main.arena_bytes;
+    return test.compiled(disabled).main.arena_bytes;
   };
   EXPECT_LE(arena_bytes(5120, {}), 10 * arena_bytes(512, {}));
   EXPECT_GE(arena_bytes(5120, {"fuse_attention"}), 90 * arena_bytes(512, {"fuse_attention"}));

@@ -5,7 +5,7 @@ namespace npu::compiler {
 namespace {
 
 void expect_instructions(const TestGraph& test, const Names& names) {
-  EXPECT_EQ(test.instruction_names(), names) << disassemble(test.compiled().executable.main);
+  EXPECT_EQ(test.instruction_names(), names) << disassemble(test.compiled().main);
   test.expect_same_bits_as_unoptimised();
 }
 
@@ -59,7 +59,7 @@ TEST(FusePrograms, AnExpressionTreeIsOneProgram) {
   const Value b = test.input({6});
   output(reshape(exp(a) * b, {30}) + reshape(relu(a - b), {30}) * exp(test.input({})));
   expect_instructions(test, {"vector"});
-  EXPECT_EQ(test.compiled().executable.main.arena_bytes, 0);
+  EXPECT_EQ(test.compiled().main.arena_bytes, 0);
 }
 
 TEST(FusePrograms, SoftmaxAndNormsAreOneProgramEach) {

@@ -18,8 +18,8 @@ TEST(MemoryPlan, AChainOfMatmulsAlternatesBetweenTwoBuffers) {
   Value x = test.input({32, 32});
   for (int layer = 0; layer < 10; ++layer) x = matmul(x, test.weight({32, 32}));
   output(x);
-  EXPECT_EQ(test.compiled().executable.main.arena_bytes, 2 * kMatrixBytes);
-  EXPECT_EQ(test.compiled({"reuse_memory"}).executable.main.arena_bytes, 9 * kMatrixBytes);
+  EXPECT_EQ(test.compiled().main.arena_bytes, 2 * kMatrixBytes);
+  EXPECT_EQ(test.compiled({"reuse_memory"}).main.arena_bytes, 9 * kMatrixBytes);
   test.expect_same_bits_as_unoptimised();
 }
 
@@ -48,7 +48,7 @@ TEST(PlanVerifier, RefusesEachKindOfBadPlan) {
   const Schedule schedule = schedule_of(test.graph);
   const MemoryPlan apart = plan_memory(schedule, false);
   EXPECT_NO_THROW(verify(schedule, apart));
-  const auto with = [&](size_t temporary, int64_t offset_bytes) {
+  const auto with = [&](size_t temporary, Size offset_bytes) {
     MemoryPlan plan = apart;
     plan.offset_bytes.at(temporary) = offset_bytes;
     return plan;

@@ -1,7 +1,7 @@
 // Only fuse_attention and use_winograd may change a bit of a result. They have random tests of their own.
 #include <random>
 
-#include "compiler/ir/strides.h"
+#include "compiler/guarding.h"
 #include "tests/compiler/test_graph.h"
 
 namespace npu::compiler {
@@ -9,20 +9,36 @@ namespace {
 
 class RandomGraph : public TestGraph {
  public:
-  explicit RandomGraph(int seed) : random_(seed) {
-    Dims shape(1 + below(4));
-    for (int64_t& size : shape) size = std::array{1, 2, 3, 4, 4, 6, 6, 17}[below(8)];
+  // Some sizes are made of the `variables`, whose examples have no say in what is built.
+  explicit RandomGraph(int seed, const Dims& variables = {}) : random_(seed) {
+    for (const int64_t example : variables) facts.push_back(sizes.variable(std::ssize(facts), example, 2));
+    Shape shape(1 + below(4));
+    for (Size& size : shape) {
+      size = std::array{1, 2, 3, 4, 4, 6, 6, 17}[below(8)];
+      if (!facts.empty() && below(2) == 0) size = facts[below(std::ssize(facts))] * (1 + below(2));
+    }
     values_.push_back(fresh(shape));
     for (int64_t step = 5 + below(25); step > 0; --step) {
       const Value value = grow(recent());
-      if (value.count() <= 20000 && value.rank() >= 1 && value.rank() <= 5) values_.push_back(value);
+      if (typical(value.count()) <= 20000 && value.rank() >= 1 && value.rank() <= 5) values_.push_back(value);
     }
     for (const Value value : {values_.back(), recent(), values_[below(std::ssize(values_))]}) {
       add_output(value, dense_strides(value.shape(), shuffled_axes(value.rank())));
     }
   }
 
+  SizeTable sizes;
+  Shape facts;
+
  private:
+  static double typical(Size size) {
+    double total = 0;
+    for (const auto& [atoms, coefficient] : polynomial_of(size)) {
+      total += std::abs(static_cast<double>(coefficient)) * std::pow(6, atoms.size());
+    }
+    return total;
+  }
+
   int64_t below(int64_t bound) { return static_cast<int64_t>(random_() % bound); }
   Value recent() { return values_[values_.size() - 1 - below(std::min<int64_t>(3, std::ssize(values_)))]; }
 
@@ -32,7 +48,7 @@ class RandomGraph : public TestGraph {
     return order;
   }
 
-  Value fresh(const Dims& shape) {
+  Value fresh(const Shape& shape) {
     const auto kind = below(2) == 0 ? op::Input::Kind::kStatic : op::Input::Kind::kVariable;
     return add_input(graph, DType::kF32, shape, dense_strides(shape, shuffled_axes(std::ssize(shape))), kind);
   }
@@ -41,23 +57,23 @@ class RandomGraph : public TestGraph {
   Value partner(Value x) {
     for (int attempt = 0; attempt < 6; ++attempt) {
       const Value other = values_[below(std::ssize(values_))];
-      const auto fits = [](int64_t a, int64_t b) { return a == b || a == 1; };
+      const auto fits = [](Size a, Size b) { return is_same(a, b) || is_same(a, 1); };
       if (other.rank() == x.rank() && std::ranges::equal(other.shape(), x.shape(), fits)) return other;
-      if (other.count() == x.count()) return reshape(other, x.shape());
+      if (is_same(other.count(), x.count())) return reshape(other, x.shape());
     }
-    Dims shape = x.shape();
-    for (int64_t& size : shape) size = below(2) == 0 ? 1 : size;
+    Shape shape = x.shape();
+    for (Size& size : shape) size = below(2) == 0 ? 1 : size;
     return below(4) == 0 ? constant_like(x, static_cast<double>(below(3))) : fresh(shape);
   }
 
   Value regrouped(Value x) {
-    Dims shape;
-    int64_t rest = x.count();
+    Shape shape;
+    Size rest = x.count();
     for (int attempt = 0; attempt < 3; ++attempt) {
-      const int64_t factor = 1 + below(6);
-      if (rest % factor != 0) continue;
+      const Size factor = below(3) == 0 ? x.size(below(x.rank())) : 1 + below(6);
+      if (!exact_quotient(polynomial_of(rest), polynomial_of(factor))) continue;
       shape.push_back(factor);
-      rest /= factor;
+      rest = rest / factor;
     }
     shape.insert(shape.begin() + below(std::ssize(shape) + 1), rest);
     return reshape(x, shape);
@@ -65,21 +81,21 @@ class RandomGraph : public TestGraph {
 
   Value project(Value x) {
     const Value rows = reshape(x, {x.count() / x.shape().back(), x.shape().back()});
-    Dims shape = x.shape();
+    Shape shape = x.shape();
     shape.back() = below(2) == 0 ? shape.back() : 1 + below(20);
     const Value product = matmul(rows, fresh({rows.size(1), shape.back()}));
     return reshape(below(2) == 0 ? product : product + fresh({shape.back()}), shape);
   }
 
   Value convolved(Value x) {
-    const int64_t groups = below(2) == 0 ? 1 : x.size(1);
+    const int64_t groups = below(2) == 0 || !x.size(1).is_fixed() ? 1 : x.size(1).fixed();
     const int64_t side = 1 + 2 * below(2);
     return convolve(x, fresh({x.size(1) * (1 + below(2)), x.size(1) / groups, side, side}), groups);
   }
 
   Value grow(Value x) {
     const int64_t axis = below(x.rank());
-    const int64_t size = x.size(axis);
+    const Size size = x.size(axis);
     switch (below(22)) {
       case 0:
         return map(std::array{VectorOp::kTanh, VectorOp::kNeg, VectorOp::kGelu}[below(3)], {x});
@@ -93,7 +109,7 @@ class RandomGraph : public TestGraph {
       case 5:
         return slice(x, axis, size / 3, (size - size / 3 + 1) / 2, 1 + below(2));
       case 6:
-        return broadcast(slice(x, axis, below(size), 1), x.shape());
+        return broadcast(slice(x, axis, (size - 1) * below(2), 1), x.shape());
       case 7:
       case 8:
         return reduce(below(2) == 0 ? VectorOp::kReduceSum : VectorOp::kReduceMax, x,
@@ -105,7 +121,7 @@ class RandomGraph : public TestGraph {
       case 11:
         return concatenate({broadcast(partner(x), x.shape()), x}, axis);
       case 12:
-        return pad(x, Dims(x.rank(), below(2)), Dims(x.rank(), below(2)), 0);
+        return pad(x, Shape(x.rank(), below(2)), Shape(x.rank(), below(2)), 0);
       case 13:
       case 14:
         return project(x);
@@ -115,6 +131,8 @@ class RandomGraph : public TestGraph {
         return x.rank() >= 2 ? matmul(x, transpose(x, x.rank() - 2, x.rank() - 1)) : scan(ScanKind::kSum, x, axis);
       case 17:
         return convert(convert(x, DType::kBf16), DType::kF32) + convert(iota(graph, x.shape().back()), DType::kF32);
+      case 18:
+        return x / size;
       default:
         return map(std::array{VectorOp::kAdd, VectorOp::kSub, VectorOp::kMul, VectorOp::kMax}[below(4)],
                    below(2) == 0 ? std::vector{x, partner(x)} : std::vector{partner(x), x});
@@ -135,6 +153,29 @@ TEST(RandomGraphs, EachPassOnOrOffGivesTheSameBits) {
     expect_same_bits(test.run({"fuse_attention", "use_winograd"}), expected);
     expect_same_bits(test.run({"fuse_attention", "use_winograd", left_out}), expected);
   }
+}
+
+TEST(RandomGraphs, OneExecutableIsRightWhereverItsGuardsHold) {
+  constexpr int kGraphs = 400;
+  int admitted = 0;
+  for (int seed = 0; seed < kGraphs && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    // Small examples often equal each other, or a fixed size, by chance.
+    const RandomGraph first(seed, {3 + seed % 4, 3 + seed / 4 % 3});
+    const Compilation compilation = compile(first.graph, {}, {{"fuse_attention", "use_winograd"}});
+    const GuardedExecutable executable =
+        GuardedExecutable::decode(guarded(compilation, first.sizes, first.facts).encode());
+    ASSERT_EQ(executable.instantiate(examples(first.facts))->executable.main.words,
+              compilation.example.executable.main.words);
+    for (const Dims& variables : {Dims{2, 7}, Dims{6, 6}, Dims{9, 4}}) {
+      const std::optional<Instance> instance = executable.instantiate(variables);
+      if (!instance) continue;
+      ++admitted;
+      const RandomGraph other(seed, variables);
+      expect_same_bits(other.launch(instance->executable), other.run(optional_passes()));
+    }
+  }
+  EXPECT_GT(admitted, kGraphs * 3 * 8 / 10);
 }
 
 }  // namespace

@@ -4,17 +4,16 @@
 #include <set>
 #include <utility>
 
-#include "compiler/ir/schedule.h"
 #include "csrc/runtime/driver.h"
 
 namespace npu::compiler {
 
-Compilation TestGraph::compiled(const Names& disabled) const {
-  return compile(graph, {}, {{disabled.begin(), disabled.end()}});
+Executable TestGraph::compiled(const Names& disabled) const {
+  return compile(graph, {}, {{disabled.begin(), disabled.end()}}).example.executable;
 }
 
 std::vector<isa::Instruction> TestGraph::instructions(const Names& disabled) const {
-  return isa::decode(compiled(disabled).executable.main.words);
+  return isa::decode(compiled(disabled).main.words);
 }
 
 Names TestGraph::instruction_names(const Names& disabled) const {
@@ -25,13 +24,15 @@ Names TestGraph::instruction_names(const Names& disabled) const {
 
 int64_t TestGraph::count_steps(VectorOp op, const Names& disabled) const {
   int64_t count = 0;
-  for (const isa::Instruction& instruction : instructions(disabled)) {
-    if (const auto parts = program_of(instruction)) count += std::ranges::count(parts->steps, op, &isa::Step::op);
-  }
+  const auto add = [&](const auto& kind) {
+    if constexpr (requires { kind.epilogue; }) count += std::ranges::count(kind.epilogue, op, &isa::Step::op);
+    if constexpr (requires { kind.program; }) count += std::ranges::count(kind.program, op, &isa::Step::op);
+  };
+  for (const isa::Instruction& instruction : instructions(disabled)) std::visit(add, instruction);
   return count;
 }
 
-Outputs TestGraph::run(const Names& disabled) const {
+Outputs TestGraph::launch(const Executable& executable) const {
   static runtime::Driver driver({.threads = 2});
   std::vector<uint64_t> arguments;
   const auto upload = [&](const std::vector<float>& values) {
@@ -41,16 +42,16 @@ Outputs TestGraph::run(const Names& disabled) const {
   for (const Node& node : graph.nodes) {
     if (!node.is<op::Input>()) continue;
     std::mt19937 random(node.as<op::Input>()->index);
-    std::vector<float> values(span_elements(node.shape, node.as<op::Input>()->strides));
+    std::vector<float> values(span_elements(node.shape, node.as<op::Input>()->strides).example());
     for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random);
     upload(values);
   }
   Outputs outputs;
   for (const Output& output : graph.outputs) {
-    upload(outputs.emplace_back(span_elements(graph[output.node].shape, output.strides), -12345.0F));
+    upload(outputs.emplace_back(span_elements(graph[output.node].shape, output.strides).example(), -12345.0F));
     if (output.overwrites >= 0) driver.free(std::exchange(arguments.back(), arguments[output.overwrites]));
   }
-  driver.launch(*driver.load(compiled(disabled).executable), arguments, {});
+  driver.launch(*driver.load(executable), arguments, {});
   for (size_t index = 0; index < outputs.size(); ++index) {
     driver.download(std::as_writable_bytes(std::span(outputs[index])), arguments[graph.input_count + index], {});
   }
@@ -85,13 +86,14 @@ void TestGraph::expect_close_to_unoptimised() const {
 }
 
 Value convolve(Value image, Value weight, int64_t groups) {
-  const isa::Window window{{weight.size(2), 1, weight.size(2) / 2, 1}, {weight.size(3), 1, weight.size(3) / 2, 1}};
+  const Dims taps = fixed(weight.shape());
+  const isa::Window window{{taps[2], 1, taps[2] / 2, 1}, {taps[3], 1, taps[3] / 2, 1}};
   return convolution(image, weight, window, image.size(2), image.size(3), groups);
 }
 
 Value layer_norm(Value x, Value scale, Value shift) {
   const Dims last{x.rank() - 1};
-  const auto count = static_cast<double>(x.shape().back());
+  const Size count = x.shape().back();
   const Value centred = x - sum(x, last) / count;
   return centred / map(VectorOp::kSqrt, {sum(centred * centred, last) / count + 1e-5}) * scale + shift;
 }

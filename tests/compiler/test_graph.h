@@ -14,18 +14,19 @@ using Outputs = std::vector<std::vector<float>>;
 
 class TestGraph {
  public:
-  Value input(const Dims& shape) { return add_input(graph, DType::kF32, shape, contiguous_strides(shape)); }
-  Value weight(const Dims& shape) {
+  Value input(const Shape& shape) { return add_input(graph, DType::kF32, shape, contiguous_strides(shape)); }
+  Value weight(const Shape& shape) {
     return add_input(graph, DType::kF32, shape, contiguous_strides(shape), op::Input::Kind::kStatic);
   }
 
-  Compilation compiled(const Names& disabled = {}) const;
+  Executable compiled(const Names& disabled = {}) const;
   std::vector<isa::Instruction> instructions(const Names& disabled = {}) const;
   Names instruction_names(const Names& disabled = {}) const;
   // How many steps of all the vector programs and epilogues are this op.
   int64_t count_steps(VectorOp op, const Names& disabled = {}) const;
   // Inputs are uniform in [-1, 1], and the same for every run.
-  Outputs run(const Names& disabled = {}) const;
+  Outputs run(const Names& disabled = {}) const { return launch(compiled(disabled)); }
+  Outputs launch(const Executable& executable) const;
 
   // Both compare with a run that has every optional pass off.
   void expect_same_bits_as_unoptimised() const;

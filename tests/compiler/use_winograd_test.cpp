@@ -9,7 +9,7 @@ TEST(UseWinograd, AConvolutionAndItsEpilogueAreOneInstructionOnWeightsMadeAhead)
   output(permute(relu(convolve(image, test.weight({48, 32, 3, 3}))), {0, 2, 3, 1}));
   EXPECT_EQ(test.instruction_names(), Names{"winograd"});
   EXPECT_EQ(test.instruction_names({"use_winograd"}), Names{"convolution"});
-  EXPECT_EQ(test.compiled().executable.constants.at(0).program.arguments.back().size_bytes, 16 * 32 * 48 * 4);
+  EXPECT_EQ(test.compiled().constants.at(0).program.arguments.back().size_bytes, 16 * 32 * 48 * 4);
 }
 
 TEST(UseWinograd, RandomConvolutionsStayCloseToTheDirectSum) {

@@ -10,7 +10,7 @@ TEST(FoldConstants, WorkOnWeightsAloneLeavesTheLaunch) {
   const Value first = test.weight({8});
   const Value scaled = x * exp(first / test.weight({8}));
   output(scaled + convert(iota(test.graph, 8), DType::kF32));
-  const Executable executable = test.compiled().executable;
+  const Executable executable = test.compiled();
   ASSERT_EQ(executable.constants.size(), 2);
   EXPECT_EQ(executable.constants[0].sources, (std::vector{1, 2}));
   EXPECT_TRUE(executable.constants[1].sources.empty());
@@ -21,13 +21,13 @@ TEST(FoldConstants, WorkOnWeightsAloneLeavesTheLaunch) {
 TEST(FoldConstants, ViewsOfWeightsAndWorkOnVariablesStay) {
   TestGraph test;
   output(exp(test.input({6, 8})) + transpose(test.weight({8, 6}), 0, 1));
-  EXPECT_TRUE(test.compiled().executable.constants.empty());
+  EXPECT_TRUE(test.compiled().constants.empty());
 }
 
 TEST(FoldConstants, AValueMuchLargerThanItsSourcesIsNotKept) {
   TestGraph test;
   output(test.weight({2048, 1}) * test.weight({2048}) + test.input({2048, 2048}));
-  EXPECT_TRUE(test.compiled().executable.constants.empty());
+  EXPECT_TRUE(test.compiled().constants.empty());
 }
 
 TEST(FoldConstants, AnOpThatCanFaultRunsInEveryLaunch) {
@@ -41,7 +41,7 @@ TEST(PackWeights, AStaticRightSideIsPackedAhead) {
   output(matmul(test.input({3, 5, 20}), transpose(test.weight({33, 20}), 0, 1)));
   ASSERT_EQ(test.instruction_names(), Names{"matmul"});
   EXPECT_TRUE(std::get<isa::Matmul>(test.instructions()[0]).packed_b.has_value());
-  EXPECT_EQ(test.compiled().executable.constants.at(0).program.arguments.back().size_bytes, 48 * 20 * 4);
+  EXPECT_EQ(test.compiled().constants.at(0).program.arguments.back().size_bytes, 48 * 20 * 4);
   test.expect_same_bits_as_unoptimised();
 }
 

@@ -1,15 +1,15 @@
 import torch
 
 import torch_npu
-from torch_npu._stats import count_compile
+from torch_npu._stats import count
 
 
 def test_reset_zeroes_every_count(cpu_only_ops):
     cpu_only_ops.twice(torch.ones(2).npu())
-    count_compile()
+    count("compiles")
     assert torch_npu.stats()["compiles"] == 1
     torch_npu.reset_stats()
-    assert torch_npu.stats() == {"submissions": 0, "instructions": 0, "fallbacks": {}, "compiles": 0}
+    assert torch_npu.stats() == {"submissions": 0, "instructions": 0, "fallbacks": {}, "compiles": 0, "cache_hits": 0}
 
 
 def test_each_transfer_is_one_submission():

@@ -10,12 +10,15 @@ from torch._guards import TracingContext
 from torch._ops import OpOverload as AtenOp
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
+from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule
+from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
+from torch.utils._sympy.functions import FloorDiv
 from torch.utils._pytree import tree_leaves
 
 from torch_npu import npu
 
-__all__ = ["AtenOp", "is_dense", "schema_of", "through_aot_autograd", "traced_value"]
+__all__ = ["AtenOp", "DispatchMode", "FloorDiv"]
 
 
 def schema_of(op: AtenOp) -> torch.FunctionSchema:
@@ -27,9 +30,26 @@ def traced_value(number: Any) -> Any:
     return number.node.hint if isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool) else number
 
 
+def expression_of(number: torch.SymInt) -> Any:
+    """As a SymPy expression."""
+    return number.node.expr
+
+
 def is_dense(traced: torch.Tensor) -> bool:
     """Whether the tensor is known to fill its storage from the start, with no gaps."""
     return traced_value(traced.storage_offset()) == 0 and is_non_overlapping_and_dense_or_false(traced)
+
+
+def exported_graph(
+    program: torch.export.ExportedProgram, args: tuple[object, ...], kwargs: dict[str, object]
+) -> tuple[GraphModule, list[int], tuple[object, ...]]:
+    """The program's graph, the positions of its weights, and its inputs for a call."""
+    graph = program.graph_module.graph
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
+        graph.erase_node(node)  # They hold by construction, and would cut the graph's region.
+    specs = program.graph_signature.input_specs
+    weights = [index for index, spec in enumerate(specs) if spec.kind is not InputKind.USER_INPUT]
+    return program.graph_module, weights, program._graph_module_flat_inputs(args, kwargs)
 
 
 def _unchanging_inputs() -> list[int]:

@@ -50,7 +50,7 @@ def _check_agreement(importer: native.Importer, result: object, traced: object) 
 
 
 def _try_lowering(node: Node) -> None:
-    importer = native.Importer(torch.get_default_dtype())
+    importer = native.Importer(torch.get_default_dtype(), ())
     values = {source: _stand_in(importer, source.meta.get("val")) for source in node.all_input_nodes}
     results, traced = lowering.lower(importer, node, values), node.meta["val"]
     if isinstance(traced, torch.Tensor):

@@ -13,12 +13,19 @@ def traced_strides(traced: torch.Tensor) -> tuple[int | None, ...]:
     return tuple(traced_value(stride) for stride in traced.stride())
 
 
+def memory_order(strides: Sequence[int | None], shape: Sequence[int | None]) -> list[int]:
+    """The axes from the outermost inwards. Of two with one stride, the one of size 1 is the inner."""
+    return sorted(range(len(shape)), key=lambda axis: (strides[axis] or 0, shape[axis] != 1, -axis), reverse=True)
+
+
+def traced_order(traced: torch.Tensor) -> list[int]:
+    return memory_order(traced_strides(traced), [traced_value(size) for size in traced.shape])
+
+
 def strides_like(model: Sequence[int | None], shape: Sequence[int]) -> list[int]:
     """Strides with no gaps, in the order of ``model``."""
-    # Of two axes with one stride, the one of size 1 is the inner.
-    order = sorted(range(len(shape)), key=lambda axis: (model[axis] or 0, shape[axis] != 1, -axis))
     strides, stride = [0] * len(shape), 1
-    for axis in order:
+    for axis in reversed(memory_order(model, shape)):
         strides[axis] = stride
         stride *= max(shape[axis], 1)
     return strides

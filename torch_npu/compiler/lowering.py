@@ -1,8 +1,10 @@
 """Feeds FX nodes to the op table."""
 
 import functools
+import math
 import operator
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +15,13 @@ from torch_npu.compat.private_compile import AtenOp, schema_of
 from torch_npu.reporting.source import Source, innermost
 
 _IS_VIEW = native.op_is_view()
+_SIZE_ARITHMETIC: dict[object, Callable[..., Any]] = {
+    **{function: function for function in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)},
+    operator.neg: lambda size: 0 - size,
+    operator.pow: lambda base, exponent: math.prod([base] * exponent) if exponent in range(9) else int(base) ** int(exponent),
+    torch.sym_max: max,
+    torch.sym_min: min,
+}
 _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
 
 
@@ -59,8 +68,8 @@ def source_of(node: Node) -> Source:
 
 
 def origin_of(node: Node) -> str:
-    filename, lineno = source_of(node)
-    return f"{node.name} at {filename}:{lineno}" if lineno else node.name
+    source = source_of(node)
+    return f"{node.name} at {source}" if source.lineno else node.name
 
 
 def _attribute(argument: object, values: dict[Node, Any]) -> object:
@@ -71,11 +80,20 @@ def _attribute(argument: object, values: dict[Node, Any]) -> object:
     return None if isinstance(argument, torch.device | torch.layout | torch.memory_format) else argument
 
 
+def _calculate(function: Callable[..., Any], arguments: list[Any]) -> Any:
+    """Python's arithmetic. What cannot be resolved at launch fixes its sizes at their present values."""
+    if function is operator.getitem:
+        return function(*arguments)
+    if function in _SIZE_ARITHMETIC and all(isinstance(argument, int | native.Size) for argument in arguments):
+        return _SIZE_ARITHMETIC[function](*arguments)
+    return function(*(int(argument) if isinstance(argument, native.Size) else argument for argument in arguments))
+
+
 def lower(importer: native.Importer, node: Node, values: dict[Node, Any]) -> Any:
     """What ``node`` computes from ``values``, with importer values for tensors. Raises ``native.Refusal``."""
     if not isinstance(node.target, AtenOp):
         assert callable(node.target)
-        return node.target(*(_attribute(argument, values) for argument in node.args))
+        return _calculate(node.target, [_attribute(argument, values) for argument in node.args])
     if node.target is torch.ops.aten.sym_size.int:
         return operator.getitem(values[node.all_input_nodes[0]].shape, node.args[1])
     arguments, returns = _signature(node.target)

@@ -1,28 +1,34 @@
 """A run of nodes that is one command buffer on the device."""
 
+import collections
 import logging
+import re
+import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
 
-from torch_npu import npu
+from torch_npu import _stats, npu
 from torch_npu._C import compiler as native
-from torch_npu._stats import count_compile
-from torch_npu.compiler import lowering
+from torch_npu.compiler import cache, cache_key, lowering, sizes
 from torch_npu.compiler.eager_call import EagerCall
-from torch_npu.compiler.layout import strides_like, traced_strides
+from torch_npu.compiler.layout import traced_order
 from torch_npu.compiler.options import Options
 
 _log = logging.getLogger("torch_npu.compiler")
+_KEPT_EXECUTABLES = 64
+_DERIVING_PASSES = frozenset({"fold_constants", "pack_weights", "merge_projections"})
+# An executable names nodes by number, so that it serves the same graph at other source lines.
+_NODE_NUMBER = re.compile(r"<node (\d+)>")
 
 
 @dataclass(eq=False)
 class Region:
-    """Compiles its nodes for each new set of input shapes and numbers, when it first meets them."""
+    """Compiles its nodes when it meets inputs that no executable's guards admit."""
 
     device: torch.device
     options: Options
@@ -31,52 +37,117 @@ class Region:
     outputs: list[Node]
     static_inputs: set[Node]
     default_dtype: torch.dtype = field(default_factory=torch.get_default_dtype)
+    autocast: list[object] = field(default_factory=cache_key.autocast_state)
 
     def __post_init__(self) -> None:
         self.__name__ = "npu_region"  # What FX calls it.
         self._npu = self.device if self.device.type == "npu" else torch.device("npu", npu.current_device())
         self._programs = native.Specialisations(self._npu.index)
+        self._executables: collections.deque[native.Executable] = collections.deque(maxlen=_KEPT_EXECUTABLES)
+        self._lock = threading.Lock()
+        self._frugal: Region | None = None
 
     def __call__(self, *inputs: object) -> Sequence[torch.Tensor]:
         if self.device == self._npu:
-            return self._programs.run(inputs, self._compile) or self._run_eagerly(inputs)
+            return self._launch(inputs) or self._run_eagerly(inputs)
         sent = tuple(given.to(self._npu) if isinstance(given, torch.Tensor) else given for given in inputs)
-        results = self._programs.run(sent, self._compile)
+        results = self._launch(sent)
         return self._run_eagerly(inputs) if results is None else [result.cpu() for result in results]
 
-    def _compile(self, inputs: Sequence[object]) -> native.Program | None:
-        importer = native.Importer(self.default_dtype)
+    def _launch(self, inputs: tuple[object, ...]) -> list[torch.Tensor] | None:
+        """If the derived constants do not fit in memory, the region does without them from then on."""
+        frugal = self._frugal
+        if frugal is None:
+            try:
+                return self._programs.run(inputs, self._program_for)
+            except torch.OutOfMemoryError:
+                if not any(executable.derives_constants for executable in tuple(self._executables)):
+                    raise
+            passes = self.options.disabled_passes | _DERIVING_PASSES
+            frugal = replace(self, options=replace(self.options, disabled_passes=passes))
+        results = frugal._launch(inputs)
+        self._frugal = frugal
+        return results
+
+    def _program_for(self, inputs: tuple[object, ...]) -> native.Program | None:
+        with self._lock:
+            for executable in self._executables:
+                if program := executable.instantiate(inputs):
+                    return program
+            key = self._key(inputs)
+            for stored in cache.find(key) if self.options.dump_dir is None else ():
+                if program := self._adopt(stored, inputs):
+                    _stats.count("cache_hits")
+                    return program
+            compiled = self._compile(inputs, varies=True) or self._compile(inputs, varies=False)
+            if compiled is None:
+                return None
+            _stats.count("compiles")
+            source = lowering.source_of(self.outputs[-1])
+            if self.options.dump_dir is None:
+                cache.explain_miss(key, source)
+                cache.add(key, source, compiled)
+            program = self._adopt(compiled, inputs)
+            assert program is not None, "An executable's guards refuse the inputs that it was compiled for."
+            return program
+
+    def _key(self, inputs: Sequence[object]) -> cache_key.Key:
+        settings: dict[str, object] = {
+            "default dtype": self.default_dtype,
+            "autocast state": self.autocast,
+            "weights": [node in self.static_inputs for node in self.inputs],
+            "options": sorted(self.options.disabled_passes),
+        }
+        return cache_key.key_of(self.nodes, self.inputs, self.outputs, inputs, settings)
+
+    def _with_names(self, texts: list[str]) -> list[str]:
+        names = [lowering.origin_of(node) for node in (*self.inputs, *self.nodes)]
+        return [_NODE_NUMBER.sub(lambda found: names[int(found[1])], text) for text in texts]
+
+    def _adopt(self, stored: bytes, inputs: tuple[object, ...]) -> native.Program | None:
+        executable = native.Executable(stored)
+        executable.origins = self._with_names(executable.origins)
+        program = executable.instantiate(inputs)
+        if program is not None:
+            self._executables.appendleft(executable)
+        return program
+
+    def _compile(self, inputs: tuple[object, ...], varies: bool) -> bytes | None:
+        """With ``varies``, the sizes that tracing left symbolic are resolved at launch."""
+        importer = native.Importer(self.default_dtype, inputs)
         values: dict[Node, Any] = {}
         try:
-            for node, given in zip(self.inputs, inputs, strict=True):
-                importer.set_origin(lowering.origin_of(node))
-                is_tensor = isinstance(given, torch.Tensor)
-                values[node] = importer.input(given, node in self.static_inputs) if is_tensor else given  # type: ignore[arg-type]
-            for node in self.nodes:
-                importer.set_origin(lowering.origin_of(node))
-                values[node] = lowering.lower(importer, node, values)
+            if varies:
+                sizes.declare_variables(importer, self.inputs, inputs)
+            for number, node in enumerate((*self.inputs, *self.nodes)):
+                importer.set_origin(f"<node {number}>")
+                if number < len(inputs):
+                    values[node] = importer.input(number, node in self.static_inputs)
+                else:
+                    values[node] = lowering.lower(importer, node, values)
         except native.Refusal as refusal:
             # The lowerings took the traced sizes but not these. The eager kernels raise or fall back, as they should.
-            _log.debug("A region runs op by op for these sizes: %s", refusal)
+            _log.debug("A region cannot be compiled for %s sizes: %s", "varying" if varies else "these", refusal)
             return None
         for node in self.outputs:
             if lowering.is_update(node):
                 values[node].mark_update(values[node.all_input_nodes[0]])
             else:
-                values[node].mark_output(strides_like(traced_strides(node.meta["val"]), values[node].shape))
+                values[node].mark_output(traced_order(node.meta["val"]))
+        write = self.options.new_dump()
+        dump = None if write is None else lambda stage, text: write(stage, *self._with_names([text]))
         start = time.perf_counter()
-        program = importer.compile(set(self.options.disabled_passes), self.options.new_dump())
+        executable, arena_bytes, live_bytes = importer.compile(set(self.options.disabled_passes), dump)
         _log.debug(
             "Compiled %(nodes)d nodes in %(seconds).3f s. Arena: %(arena_bytes)d bytes; live at most: %(live_bytes)d.",
             {
                 "nodes": len(self.nodes),
                 "seconds": time.perf_counter() - start,
-                "arena_bytes": program.arena_bytes,
-                "live_bytes": program.peak_live_bytes,
+                "arena_bytes": arena_bytes,
+                "live_bytes": live_bytes,
             },
         )
-        count_compile()
-        return program
+        return bytes(executable)
 
     def _run_eagerly(self, inputs: Sequence[object]) -> list[torch.Tensor]:
         values: dict[Node, Any] = dict(zip(self.inputs, inputs, strict=True))

@@ -41,6 +41,13 @@ class Graph(Entry):
 
 
 @dataclass(kw_only=True)
+class CacheMiss(Entry):
+    """A region was compiled though the cache had it, but for these parts of the key."""
+
+    parts: list[str]
+
+
+@dataclass(kw_only=True)
 class Problem(Entry):
     """Repeats of one problem are one entry."""
 

@@ -1,10 +1,12 @@
 """A report as text, and as one HTML page that needs nothing else."""
 
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
 from torch_npu.reporting import entries
+from torch_npu.reporting.source import Source
 
 Sections = dict[str, Sequence[entries.Entry]]
 
@@ -31,7 +33,7 @@ def _count(number: int, noun: str) -> str:
 
 
 def _place(entry: entries.Entry) -> str:
-    return f"{entry.filename}:{entry.lineno}" if entry.lineno else "an unknown line"
+    return str(Source(entry.filename, entry.lineno))
 
 
 def _graph_details(graph: entries.Graph) -> Iterator[str]:
@@ -47,6 +49,8 @@ def _item(entry: entries.Entry) -> _Item:
         return _Item(
             f"{entry.reason.capitalize()} graph in {_count(len(entry.regions), 'region')}", [*_graph_details(entry)]
         )
+    if isinstance(entry, entries.CacheMiss):
+        return _Item(f"A region was compiled, as {entry.reason}", [])
     assert isinstance(entry, entries.Problem)
     heading, details = entry.reason, []
     if isinstance(entry, entries.Fallback):
@@ -73,7 +77,7 @@ def as_text(sections: Sections) -> str:
 def as_html(sections: Sections) -> str:
     links, parts = [], []
     for index, (title, section) in enumerate(sections.items()):
-        noun = title.lower().removesuffix("s" * (len(section) == 1))
+        noun = re.sub("(?<=ss)es$|s$", "", title.lower()) if len(section) == 1 else title.lower()
         links.append(f'<a href="#section{index}"><b>{len(section)}</b> {noun}</a>')
         parts.append(f'<h2 id="section{index}">{title}</h2>' + ("" if section else "<p>None.</p>"))
         for entry in section:

@@ -25,13 +25,14 @@ def _identity(problem: entries.Problem) -> Hashable:
 
 
 class Report:
-    """Each entry of the four lists has ``reason``, ``filename`` and ``lineno``."""
+    """Each entry of the lists has ``reason``, ``filename`` and ``lineno``."""
 
     def __init__(self) -> None:
         self.graphs: list[entries.Graph] = []
         self.graph_breaks: list[entries.GraphBreak] = []
         self.recompiles: list[entries.Recompile] = []
         self.fallbacks: list[entries.Fallback] = []
+        self.cache_misses: list[entries.CacheMiss] = []
         self._problems: dict[Hashable, entries.Problem] = {}
         self._lock = threading.Lock()
 
@@ -51,17 +52,19 @@ class Report:
                 self.recompiles.append(entry)
             elif isinstance(entry, entries.Fallback):
                 self.fallbacks.append(entry)
+            elif isinstance(entry, entries.CacheMiss):
+                self.cache_misses.append(entry)
 
     def _sections(self) -> render.Sections:
         problems = {"Graph breaks": self.graph_breaks, "Recompiles": self.recompiles, "Fallbacks": self.fallbacks}
-        return {**problems, "Graphs": self.graphs}  # type: ignore[dict-item]
+        return {**problems, "Graphs": self.graphs, "Cache misses": self.cache_misses}  # type: ignore[dict-item]
 
     def __str__(self) -> str:
         return render.as_text(self._sections())
 
     def to_json(self) -> str:
-        """The four lists under their own names, and the ``version`` of the format."""
-        names = ("graphs", "graph_breaks", "recompiles", "fallbacks")
+        """The lists under their own names, and the ``version`` of the format."""
+        names = ("graphs", "graph_breaks", "recompiles", "fallbacks", "cache_misses")
         lists = {name: [dataclasses.asdict(entry) for entry in getattr(self, name)] for name in names}
         return json.dumps({"version": _FORMAT_VERSION, **lists}, indent=2)
 

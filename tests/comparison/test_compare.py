@@ -1,0 +1,69 @@
+import inspect
+
+import pytest
+import torch
+from torch import nn
+
+import torch_npu
+from torch_npu.compiler import lowering
+
+
+class Block(nn.Module):
+    def __init__(self, twist=lambda x: x):
+        super().__init__()
+        self.layers, self.twist = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 4)), twist
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        hidden = self.twist(self.layers(x).relu_() + self.calls)
+        hidden = hidden.sin()
+        return {"scores": (hidden * 2).softmax(1), "best": hidden.max(1).values}
+
+
+def compare(model):
+    torch.compiler.reset()
+    return torch_npu.compare(model.npu(), (torch.randn(3, 4).npu(),))
+
+
+def test_runs_that_agree_have_no_divergence_and_leave_the_model_alone():
+    model = Block()
+    comparison = compare(model)
+    assert (comparison.compiled, comparison.exported, model.calls.item()) == (None, None, 0)
+    assert str(comparison).count("agrees") == 2
+
+
+def test_a_branch_that_only_export_takes_is_named():
+    def twist(x):
+        if torch.compiler.is_exporting():
+            x = x + 1
+        return x
+
+    comparison = compare(Block(twist))
+    assert comparison.compiled is None
+    assert (comparison.exported.op, comparison.exported.source) == ("aten.add.Tensor", "x = x + 1")
+
+
+def test_a_value_that_tracing_sees_differently_is_named():
+    comparison = compare(Block(lambda x: x * (3 if torch.compiler.is_compiling() else 2)))
+    for divergence in (comparison.compiled, comparison.exported):
+        assert (divergence.op, divergence.filename) == ("aten.mul.Tensor", __file__)
+        assert "as traced" in divergence.reason
+
+
+def test_a_wrong_lowering_is_named(monkeypatch):
+    name_of = lowering._table_name
+    monkeypatch.setattr(lowering, "_table_name", lambda op: "cos" if name_of(op) == "sin" else name_of(op))
+    monkeypatch.setattr(torch.compiler.config, "force_disable_caches", True)
+    comparison = compare(Block())
+    for divergence in (comparison.compiled, comparison.exported):
+        assert (divergence.node, divergence.source) == ("sin", "hidden = hidden.sin()")
+        assert divergence.lineno == inspect.getsourcelines(Block.forward)[1] + 3
+    assert "The compiled run diverges at sin (aten.sin.default)" in str(comparison)
+
+
+def test_a_function_with_keyword_arguments_is_compared():
+    x = torch.randn(3).npu()
+    assert torch_npu.compare(lambda x, y: x.add_(y), (x,), {"y": x + 1}).exported is None
+    with pytest.raises(TypeError, match="tuple"):
+        torch_npu.compare(torch.sin, x)

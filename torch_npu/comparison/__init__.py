@@ -1,0 +1,1 @@
+"""What ``torch_npu.compare()`` runs, and how it finds where the runs part. Private."""
