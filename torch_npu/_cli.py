@@ -61,7 +61,9 @@ def _cache(parser: argparse.ArgumentParser, action: str) -> None:
         source = "(damaged or unfinished)" if entry is None else ascii(entry.source)[1:-1]
         used = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.used))
         print(f"{file.path.name[:12]}  {used}  {file.size_bytes:>11,} bytes  {source}")
-    total = f"{len(files)} {'entry' if len(files) == 1 else 'entries'}, {sum(file.size_bytes for file in files):,} bytes"
+    total = (
+        f"{len(files)} {'entry' if len(files) == 1 else 'entries'}, {sum(file.size_bytes for file in files):,} bytes"
+    )
     print(f"Removed {total}, from {folder.path}" if action == "clear" else f"{total}, in {folder.path}")
 
 

@@ -69,7 +69,9 @@ def struct(instruction: Row, for_compiler: bool) -> str:
         members += f"  {spelled} {name}{{}};\n"
         visits += f'    visit("{name}", self.{name}, Access::k{"Write" if kind.startswith("write") else "Read"});\n'
     if not for_compiler:
-        members += f"\n  void validate() const;\n  bool operator==(const {camel(instruction['name'])}&) const = default;"
+        members += (
+            f"\n  void validate() const;\n  bool operator==(const {camel(instruction['name'])}&) const = default;"
+        )
     return f"""
 struct {camel(instruction["name"])} {{
   static constexpr const char* kName = "{instruction["name"]}";

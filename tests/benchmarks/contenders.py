@@ -10,6 +10,7 @@ import time
 import warnings
 
 THREADS = len(os.sched_getaffinity(0))
+BACKENDS = {"NPU compiled": "npu", "Inductor": "inductor"}
 
 
 def prepare(runtime, model, x, scratch):
@@ -27,7 +28,7 @@ def prepare(runtime, model, x, scratch):
         return lambda: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
     device = "npu" if runtime.startswith("NPU") else "cpu"
     model = model.to(device)
-    if backend := {"NPU compiled": "npu", "Inductor": "inductor"}.get(runtime):
+    if backend := BACKENDS.get(runtime):
         model = torch.compile(model, backend=backend)
     return lambda: model(x.to(device)).cpu()
 
@@ -49,9 +50,9 @@ def serve(runtime, name, scratch, pipe):
     logging.getLogger("torch_npu.compiler").addHandler(records)
     logging.getLogger("torch_npu.compiler").setLevel(logging.DEBUG)
     torch.set_num_threads(THREADS)
-    if name in workloads.LOOPS:
-        run = workloads.build_loop(name, "npu" if runtime.startswith("NPU") else "cpu")
-        pipe.send({"first_call": seconds_of(run)})
+    if name in workloads.ALL_LOOPS:
+        run = workloads.build_loop(name, "npu" if runtime.startswith("NPU") else "cpu", BACKENDS.get(runtime))
+        pipe.send({"first_call": seconds_of(run), "compiles": [record.args for record in records.buffer]})
         while pipe.recv():
             pipe.send(min(seconds_of(run) for _ in range(2)))
         return

@@ -65,6 +65,38 @@ def loops(rounds):
         print_row(name, f"{cpu * 1e3:.0f}", f"{npu * 1e3:.0f}", f"{npu / cpu:.2f}")
 
 
+def compiled_loops(rounds):
+    print_header(
+        "Compiled training and generation, in ms", "Work", "Peer", "Its time", "NPU compiled", "Ratio", "Compiles"
+    )
+    for peer, names in (("Inductor", workloads.COMPILED_TRAINING), ("CPU eager", workloads.COMPILED_GENERATION)):
+        for name in names:
+            theirs, ours = measure(name, [peer, "NPU compiled"], rounds).values()
+            times = (f"{result['seconds'] * 1e3:.0f}" for result in (theirs, ours))
+            print_row(name, peer, *times, f"{ours['seconds'] / theirs['seconds']:.2f}", str(len(ours["compiles"])))
+
+
+@torch.no_grad()
+@torch.compiler.config.patch(force_disable_caches=True)
+def dynamic(rounds):
+    model = workloads.FirstOutput(workloads.bert(6)).eval().npu()
+    resizable = torch.compile(model, backend="npu", dynamic=True)
+    resizable(torch.ones(3, 50, dtype=torch.long).npu())
+    print_header(
+        "MiniLM-L6 with dynamic shapes, in ms", "Tokens", "First call", "Dynamic", "Static", "Dynamic / static"
+    )
+    for shape in ((2, 8), (2, 40), (4, 128), (16, 24), (8, 256)):
+        x = workloads.random_input(shape).npu()
+        # A function of its own, so that Dynamo does not answer with the dynamic graph.
+        fixed = torch.compile(lambda x: model(x), backend="npu", dynamic=False)
+        runs = [lambda run=run, x=x: run(x).cpu() for run in (resizable, fixed)]
+        first = seconds_of(runs[0])
+        runs[1]()
+        times = [[min(seconds_of(run) for _ in range(3)) for run in runs] for _ in range(rounds)]
+        ours, static = map(statistics.median, zip(*times, strict=True))
+        print_row("{} x {}".format(*shape), *(f"{s * 1e3:.1f}" for s in (first, ours, static)), f"{ours / static:.2f}")
+
+
 def depth(_rounds):
     print_header("Compile time against depth", "Model", "FX nodes", "C++ compiler, ms")
     for name in workloads.DEPTHS:
@@ -107,7 +139,10 @@ def engines(_rounds):
             print_row(f"`{row['name'].split('/iterations')[0]}`", str(threads), *rates, *fractions)
 
 
-SECTIONS = {section.__name__: section for section in (headline, others, loops, depth, engines, launches)}
+SECTIONS = {
+    section.__name__: section
+    for section in (headline, others, loops, compiled_loops, dynamic, depth, engines, launches)
+}
 
 
 def main():

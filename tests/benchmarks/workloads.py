@@ -33,10 +33,10 @@ def mobilenet_v2():
     return hf.MobileNetV2ForImageClassification(hf.MobileNetV2Config(num_labels=1000, tf_padding=False))
 
 
-def llama_135m():
+def llama_135m(use_cache=False):
     sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
     heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
-    return hf.LlamaForCausalLM(hf.LlamaConfig(tie_word_embeddings=True, use_cache=False, **sizes, **heads))
+    return hf.LlamaForCausalLM(hf.LlamaConfig(tie_word_embeddings=True, use_cache=use_cache, **sizes, **heads))
 
 
 # Each has a model and the shape of its input: a batch of images, or of token sequences.
@@ -86,6 +86,29 @@ def generation(model, x):
     return lambda: model.generate(x, attention_mask=mask, min_new_tokens=32, max_new_tokens=32, pad_token_id=0).cpu()
 
 
+def gradients(model, x):
+    """Forward, loss and backward, with dropout."""
+    model.train()
+    labels = torch.arange(len(x), device=x.device) % 2
+
+    def step():
+        model.zero_grad()
+        loss = model(x, labels=labels).loss
+        loss.backward()
+        return loss.item()
+
+    return step
+
+
+def static_cache_generation(model, x):
+    model.generation_config.cache_implementation = "static"
+    return generation(model, x)
+
+
+def distilgpt2():
+    return hf.GPT2LMHeadModel(hf.GPT2Config(n_layer=6))
+
+
 def minilm_classifier():
     return hf.BertForSequenceClassification(bert(6).config)
 
@@ -95,18 +118,30 @@ LOOPS = {
     "MiniLM-L6 training step, 8 x 128 tokens, AdamW": (minilm_classifier, (8, 128), training_step),
     "ResNet-50 training step, batch 8, SGD": (resnet, (8, 3, 224, 224), training_step),
     "ResNet-50 training step, batch 2, SGD": (resnet, (2, 3, 224, 224), training_step),
-    "DistilGPT-2 generate, 16 + 32 tokens": (lambda: hf.GPT2LMHeadModel(hf.GPT2Config(n_layer=6)), (1, 16), generation),
+    "DistilGPT-2 generate, 16 + 32 tokens": (distilgpt2, (1, 16), generation),
 }
+COMPILED_TRAINING = {
+    "MiniLM-L6 forward and backward, 8 x 128 tokens": (minilm_classifier, (8, 128), gradients),
+    "MiniLM-L6 training step, 4 x 64 tokens, eager AdamW": (minilm_classifier, (4, 64), training_step),
+}
+COMPILED_GENERATION = {
+    "DistilGPT-2 generate, static cache, 16 + 32 tokens": (distilgpt2, (1, 16), static_cache_generation),
+    "Llama-135M generate, static cache, 16 + 32 tokens": (lambda: llama_135m(True), (1, 16), static_cache_generation),
+}
+ALL_LOOPS = LOOPS | COMPILED_TRAINING | COMPILED_GENERATION
 
 
 def random_input(shape):
     return torch.randn(shape) if len(shape) == 4 else torch.randint(1, 30000, shape)
 
 
-def build_loop(name, device):
-    make_model, shape, make_step = LOOPS[name]
+def build_loop(name, device, backend=None):
+    make_model, shape, make_step = ALL_LOOPS[name]
     torch.manual_seed(0)
-    return make_step(make_model().to(device), random_input(shape).to(device))
+    model = make_model().to(device)
+    if backend:
+        model.forward = torch.compile(model.forward, backend=backend)
+    return make_step(model, random_input(shape).to(device))
 
 
 def build(name):

@@ -54,7 +54,6 @@ def test_a_value_that_tracing_sees_differently_is_named():
 def test_a_wrong_lowering_is_named(monkeypatch):
     name_of = lowering._table_name
     monkeypatch.setattr(lowering, "_table_name", lambda op: "cos" if name_of(op) == "sin" else name_of(op))
-    monkeypatch.setattr(torch.compiler.config, "force_disable_caches", True)
     comparison = compare(Block())
     for divergence in (comparison.compiled, comparison.exported):
         assert (divergence.node, divergence.source) == ("sin", "hidden = hidden.sin()")

@@ -20,14 +20,21 @@ def arange_like(x, *bounds):
 
 FUNCTIONS = {
     "statistics": lambda x: (x.mean(), x.var(1), F.layer_norm(x, x.shape[1:]), x.argmax(0), x.log_softmax(0)),
-    "sizes as numbers": lambda x: (x / x.shape[0] - (x.shape[1] - 40) // 3, x.new_full((3,), x.numel() % 7)),
+    "sizes as numbers": lambda x: (x / x.shape[0] - (x.shape[1] - 400) // 3, x.new_full((3,), x.numel() % 7)),
     "ranges": lambda x: (x + arange_like(x, x.shape[1]), arange_like(x, x.shape[0], 3 * x.numel(), 2)),
-    "views": lambda x: (x.t().reshape(-1).exp(), x[1:, :-1] * 2, x[-1] + 1, x[:, ::2].cos(), x.reshape(x.shape[::-1]) + 1),
+    "views": lambda x: (x.t().reshape(-1).exp(), x[1:, :-1] * 2, x[-1] + 1, x[:, ::2].cos(), x.reshape(-1, 1) + 1),
     "joins": lambda x: (torch.cat([x, x.exp(), x[:2]]), torch.stack([x, -x], 1), x.repeat(2, 3), x.flip(1).roll(1, 0)),
     "padding": lambda x: (F.pad(x, (1, 2, 0, 3)), F.pad(x[None], (2, 1), "reflect"), x.tril(), x.cumsum(1)),
     "products": lambda x: ((x @ x.t()).softmax(1) @ x, x.t() @ x, x @ x[0]),
-    "indices": lambda x: (x.gather(1, x.argsort(1)), x.topk(3).values, x[x.argmin(0)], x.scatter_add(1, x.argsort(1), x)),
-    "attention": lambda x: F.scaled_dot_product_attention(*[x[None, :, :, None].expand(-1, -1, -1, 4)] * 3, is_causal=True),
+    "indices": lambda x: (
+        x.gather(1, x.argsort(1)),
+        x.topk(3).values,
+        x[x.argmin(0)],
+        x.scatter_add(1, x.argsort(1), x),
+    ),
+    "attention": lambda x: F.scaled_dot_product_attention(
+        *[x[None, :, :, None].expand(-1, -1, -1, 4)] * 3, is_causal=True
+    ),
 }
 
 
@@ -46,7 +53,7 @@ def test_one_executable_serves_every_size(name):
 
 
 def test_a_size_that_the_code_depends_on_gets_an_executable_for_each_value():
-    assert check_sizes(lambda x: x * x.shape[1] ** -0.5, [(2, 5), (3, 5), (3, 6), (4, 6)]) == 2
+    assert check_sizes(lambda x: F.interpolate(x[None], 9, mode="linear"), [(2, 5), (3, 5), (3, 6), (4, 6)]) == 2
 
 
 def test_a_slice_that_is_sometimes_clipped_or_empty_is_always_right():

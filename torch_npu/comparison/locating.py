@@ -83,7 +83,9 @@ class GraphCall:
             if node.op == "placeholder" or last not in copies:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output(copies[last])
-        return partition(GraphModule(self.module, graph), "inference", self.weights, Options())(*self._prepared_inputs())
+        return partition(GraphModule(self.module, graph), "inference", self.weights, Options())(
+            *self._prepared_inputs()
+        )
 
 
 def _at(node: Node, reason: str) -> Divergence:

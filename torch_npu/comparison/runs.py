@@ -15,7 +15,7 @@ from torch_npu import npu
 from torch_npu.comparison.locating import EagerTrace, GraphCall, first_divergence
 from torch_npu.comparison.result import Divergence
 from torch_npu.comparison.tolerance import Tolerance
-from torch_npu.compat.private_compile import exported_graph, through_aot_autograd
+from torch_npu.compat.private_compile import exported_graph, through_aot_autograd, whole_stack_traces
 from torch_npu.compiler.options import Options
 from torch_npu.compiler.partition import partition
 
@@ -80,7 +80,9 @@ class Experiment:
     def check_exported(self, dynamic_shapes: Any) -> Divergence | None:
         def run(model: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> list[object]:
             module = model if isinstance(model, torch.nn.Module) else _Function(model)
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes).run_decompositions({})
+            with whole_stack_traces():
+                program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            program = program.run_decompositions({})
             graph, weights, inputs = exported_graph(program, args, kwargs)
             results = _compile_and_watch(graph, "inference", weights)(*inputs)
             pairs = zip(results, program.graph_signature.output_specs, strict=True)

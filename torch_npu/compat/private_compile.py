@@ -1,22 +1,26 @@
 """What the compile backend needs from PyTorch that has no public interface. Importing this imports Dynamo."""
 
+import contextlib
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext
 from torch._ops import OpOverload as AtenOp
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
+from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
-from torch.utils._sympy.functions import FloorDiv
 from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.functions import FloorDiv
 
 from torch_npu import npu
+from torch_npu.reporting.source import is_own
 
 __all__ = ["AtenOp", "DispatchMode", "FloorDiv"]
 
@@ -38,6 +42,15 @@ def expression_of(number: torch.SymInt) -> Any:
 def is_dense(traced: torch.Tensor) -> bool:
     """Whether the tensor is known to fill its storage from the start, with no gaps."""
     return traced_value(traced.storage_offset()) == 0 and is_non_overlapping_and_dense_or_false(traced)
+
+
+def whole_stack_traces() -> contextlib.AbstractContextManager[object]:
+    """Export keeps only the frames of functions named ``forward``. This keeps the lines of those that they call."""
+
+    def keep_all(_tracer: object, frames: traceback.StackSummary) -> traceback.StackSummary:
+        return traceback.StackSummary.from_list([frame for frame in frames if not is_own(frame.filename)])
+
+    return mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", keep_all)
 
 
 def exported_graph(

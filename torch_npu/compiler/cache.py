@@ -55,7 +55,9 @@ def explain_miss(key: Key, source: Source) -> None:
         return
     folder = CacheFolder.from_environment()
     stored = itertools.chain(_in_memory(folder), map(folder.read, folder.files()[:_COMPARED_FILES]))
-    near = [entry for entry in stored if entry and (entry.source == str(source) or entry.key.get("graph") == key["graph"])]
+    near = [
+        entry for entry in stored if entry and (entry.source == str(source) or entry.key.get("graph") == key["graph"])
+    ]
     differences = [[part for part in key if entry.key.get(part) != key[part]] for entry in near]
     if not differences:
         _log.info("Cache miss at %s: the graph is new", source)

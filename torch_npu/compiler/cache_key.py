@@ -26,10 +26,6 @@ def _compiler_build() -> str:
     return hashed.hexdigest()
 
 
-def autocast_state() -> list[object]:
-    return [torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) for device in ("npu", "cpu")]
-
-
 def _split(argument: object, numbers: dict[Node, int], constants: list[object]) -> object:
     """The form of an argument. What it holds besides nodes goes to ``constants``."""
     if isinstance(argument, Node):

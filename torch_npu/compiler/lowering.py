@@ -18,7 +18,9 @@ _IS_VIEW = native.op_is_view()
 _SIZE_ARITHMETIC: dict[object, Callable[..., Any]] = {
     **{function: function for function in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)},
     operator.neg: lambda size: 0 - size,
-    operator.pow: lambda base, exponent: math.prod([base] * exponent) if exponent in range(9) else int(base) ** int(exponent),
+    operator.pow: lambda base, exponent: (
+        math.prod([base] * exponent) if exponent in range(9) else int(base) ** int(exponent)
+    ),
     torch.sym_max: max,
     torch.sym_min: min,
 }

@@ -3,18 +3,26 @@
 import itertools
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import torch
 
 from torch_npu._C import compiler as native
 
 _program_numbers = itertools.count()
 
 
+def _autocast_state() -> tuple[object, ...]:
+    return tuple(torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) for device in ("npu", "cpu"))
+
+
 @dataclass(frozen=True)
 class Options:
     dump_dir: Path | None = None
     disabled_passes: frozenset[str] = frozenset()
+    # As Dynamo calls the backend. AOTAutograd turns it off once the casts are in the graph.
+    autocast: tuple[object, ...] = field(default_factory=_autocast_state)
 
     @classmethod
     def parse(cls, given: Mapping[str, object] | None) -> "Options":

@@ -37,7 +37,6 @@ class Region:
     outputs: list[Node]
     static_inputs: set[Node]
     default_dtype: torch.dtype = field(default_factory=torch.get_default_dtype)
-    autocast: list[object] = field(default_factory=cache_key.autocast_state)
 
     def __post_init__(self) -> None:
         self.__name__ = "npu_region"  # What FX calls it.
@@ -94,7 +93,7 @@ class Region:
     def _key(self, inputs: Sequence[object]) -> cache_key.Key:
         settings: dict[str, object] = {
             "default dtype": self.default_dtype,
-            "autocast state": self.autocast,
+            "autocast state": self.options.autocast,
             "weights": [node in self.static_inputs for node in self.inputs],
             "options": sorted(self.options.disabled_passes),
         }
