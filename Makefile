@@ -8,11 +8,11 @@ TEST_JOBS ?= 2
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 BUILD := build/native
-SYSTEM_PACKAGES := libhwy-dev libgtest-dev libbenchmark-dev ninja-build ccache cmake g++
+SYSTEM_PACKAGES := libhwy-dev libxxhash-dev libgtest-dev libbenchmark-dev ninja-build ccache cmake g++
 # Exact, and installed first: an open range would let pip choose a newer release.
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 CONFIGURE := cmake -S . -B $(BUILD) -GNinja -DNPU_BUILD_EXTENSION=ON -DNPU_BUILD_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python
-CPP_FILES = $(shell find compiler csrc device_model tests -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find compiler csrc device_model examples tests -name '*.cpp' -o -name '*.c' -o -name '*.h')
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
@@ -48,7 +48,7 @@ format: $(VENV)/.installed
 	@$(BIN)/clang-format -i $(CPP_FILES)
 
 clean:
-	rm -rf build torch_npu/_C.*.so torch_npu/_C.torch_version
+	rm -rf build torch_npu/_C.*.so torch_npu/_C.torch_version torch_npu/sdk
 
 configure: $(VENV)/.installed
 	@grep -qs '^NPU_BUILD_TESTS:BOOL=ON' $(BUILD)/CMakeCache.txt && test -f $(BUILD)/build.ninja || \
@@ -61,6 +61,7 @@ $(VENV)/.installed: pyproject.toml setup.py | system-packages
 	$(CONFIGURE)
 	cmake --build $(BUILD) --target npu_extension
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[demo,test,bench,lint]'
+	ln -sf $(CURDIR)/torch_npu/sdk/bin/npu-run $(BIN)/npu-run
 	touch $@
 
 # Without apt, install a C++20 compiler, CMake and Ninja yourself; CMake fetches the libraries.

@@ -1,6 +1,4 @@
 # torch_npu._C, the only target that sees PyTorch.
-set(NPU_EXTENSION_DIR ${PROJECT_SOURCE_DIR}/torch_npu CACHE PATH "The package folder that receives the extension")
-
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 # PyTorch's own CMake package is avoided: with a CUDA wheel it demands a CUDA toolkit, which nothing here uses.

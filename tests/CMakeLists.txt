@@ -13,7 +13,8 @@ function(add_suite folder)
 endfunction()
 
 add_suite(device_model npu_device)
-add_suite(runtime npu_runtime)
+add_suite(runtime npu_runtime npu)
+target_compile_definitions(runtime_tests PRIVATE NPU_SAMPLE_MODEL="${CMAKE_CURRENT_SOURCE_DIR}/compat/model_v1.npu")
 add_suite(compiler npu_compiler npu_runtime)
 
 add_test(NAME isa_page_is_current

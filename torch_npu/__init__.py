@@ -16,8 +16,20 @@ from torch_npu._profile import profile  # noqa: E402
 from torch_npu._stats import reset_stats, stats  # noqa: E402
 from torch_npu.comparison.result import compare  # noqa: E402
 from torch_npu.compat.ascend import npu_fusion_attention  # noqa: E402, F401
+from torch_npu.deploy.api import export, load  # noqa: E402
 from torch_npu.reporting.report import report  # noqa: E402
 
-__all__ = ["FallbackError", "compare", "fallback_policy", "npu", "profile", "report", "reset_stats", "stats"]
+__all__ = [
+    "FallbackError",
+    "compare",
+    "export",
+    "fallback_policy",
+    "load",
+    "npu",
+    "profile",
+    "report",
+    "reset_stats",
+    "stats",
+]
 
 _registration.register_device()

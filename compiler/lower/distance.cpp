@@ -106,7 +106,7 @@ Value cdist_backward(const Call& call) {
 // The rows of each pair i < j, in row-major order.
 Value differences_of_pairs(Value x) {
   NPU_CHECK(x.rank() == 2, "pdist only supports 2D tensors, got: ", x.rank(), "D");
-  const auto rows = static_cast<double>(x.size(0).fixed());
+  const Value rows = constant(x.graph(), x.size(0), DType::kF64);
   const Value pair = convert(iota(x.graph(), x.size(0) * (x.size(0) - 1) / 2), DType::kF64);
   // Row i starts at pair i * (2n - i - 1) / 2. Solving for i half a pair later keeps clear of rounding.
   const Value first = map(kFloor, {(rows - 0.5) - square_root((rows - 0.5) * (rows - 0.5) - 2 * pair - 1)});

@@ -24,6 +24,7 @@ struct Workspace {
 struct Handle {
   std::shared_ptr<Workspace> workspace;
   compiler::NodeId id;
+  bool is_number = false;
 
   Value value() const { return {workspace->graph, id}; }
 };
@@ -61,6 +62,13 @@ class Importer {
     facts_.assign(facts.begin(), facts.end());
   }
 
+  // An exported model's facts are its dimensions alone. The importer has no given inputs.
+  // One that is 1 is fixed, so that it broadcasts with no guard on the others.
+  py::object dimension(int64_t example) {
+    facts_.push_back(example < 2 ? Size(example) : workspace_->sizes.variable(std::ssize(facts_), example, 2));
+    return to_python(workspace_, facts_.back());
+  }
+
   // A `place` is twice an axis for its size, and one more for its stride. That of an integer is 0.
   py::object vary(size_t input, size_t place, int64_t least) {
     Size& fact = facts_.at(starts_.at(input) + place);
@@ -94,9 +102,13 @@ class Importer {
                                                aten::input_kind(tensor, is_static))));
   }
 
-  Handle placeholder(at::ScalarType dtype, const Dims& sizes) {
-    const Shape shape = compiler::shape_of(sizes);
-    return handle(compiler::add_input(workspace_->graph, aten::to_dtype(dtype), shape, contiguous_strides(shape)));
+  // A row-major input that is not one of those given.
+  Handle placeholder(at::ScalarType dtype, const py::list& sizes, bool is_static) {
+    using enum compiler::op::Input::Kind;
+    Shape shape;
+    for (const py::handle size : sizes) shape.push_back(to_size(size));
+    return handle(compiler::add_input(workspace_->graph, aten::to_dtype(dtype), shape, contiguous_strides(shape),
+                                      is_static ? kStatic : kVariable));
   }
 
   void set_origin(std::string name) {
@@ -136,7 +148,8 @@ class Importer {
 
   static compiler::Attribute attribute(py::handle argument) {
     if (argument.is_none()) return {};
-    if (py::isinstance<Handle>(argument)) return compiler::TensorArgument{argument.cast<Handle&>().value()};
+    if (py::isinstance<Handle>(argument))
+      return compiler::TensorArgument{argument.cast<Handle&>().value(), argument.cast<Handle&>().is_number};
     if (py::isinstance<py::bool_>(argument)) return argument.cast<bool>();
     if (is_size(argument)) return to_size(argument);
     if (py::isinstance<py::float_>(argument)) return argument.cast<double>();
@@ -188,6 +201,7 @@ void bind_sizes(py::module_& module) {
   // These add guards.
   size.def("__lt__", [](const SizeHandle& a, py::handle b) { return a.size < to_size(b); });
   size.def("__gt__", [](const SizeHandle& a, py::handle b) { return a.size > to_size(b); });
+  size.def("equals", [](const SizeHandle& a, py::handle b) { return a.size == to_size(b); });
   size.def("__int__", [](const SizeHandle& a) { return a.size.fixed(); });
 }
 
@@ -214,6 +228,7 @@ void bind_importer(py::module_& module) {
                                return shape;
                              })
       .def_property_readonly("dtype", [](const Handle& handle) { return aten::to_scalar_type(handle.value().dtype()); })
+      .def("as_number", [](const Handle& handle) { return Handle{handle.workspace, handle.id, true}; })
       .def("mark_output",
            [](const Handle& handle, const Dims& order) {
              add_output(handle.value(), dense_strides(handle.value().shape(), order));
@@ -224,6 +239,7 @@ void bind_importer(py::module_& module) {
       });
   py::class_<Importer>(module, "Importer")
       .def(py::init<at::ScalarType, py::tuple>())
+      .def("dimension", &Importer::dimension)
       .def("vary", &Importer::vary)
       .def("relate", &Importer::relate)
       .def("input", &Importer::input)

@@ -97,4 +97,6 @@ PYBIND11_MODULE(_C, module) {
   npu::python::bind_fallback(module);
   pybind11::module_ compiler = module.def_submodule("compiler");
   npu::python::bind_compiler(compiler);
+  pybind11::module_ deploy = module.def_submodule("deploy");
+  npu::python::bind_deployment(deploy);
 }

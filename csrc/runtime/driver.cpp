@@ -348,6 +348,23 @@ void Driver::copy(Address destination, Address source, int64_t size_bytes, Strea
                        [&] { return state_->submit_copy("Memcpy DtoD", destination, source, size_bytes, stream); });
 }
 
+Address Driver::import_memory(std::span<std::byte> memory, bool is_writable) {
+  if (memory.empty()) return 0;
+  const std::lock_guard lock(state_->mutex);
+  const Address address =
+      state_->machine.memory().import(memory, is_writable ? isa::Access::kWrite : isa::Access::kRead);
+  if (address == 0) throw OutOfMemory("the NPU cannot map " + std::to_string(memory.size()) + " bytes at once");
+  return address;
+}
+
+void Driver::release_import(Address address, std::span<const Event> uses) {
+  for (const Event use : uses) state_->queues.wait(use);
+  const std::lock_guard lock(state_->mutex);
+  if (address != 0) state_->machine.memory().unmap(address);
+}
+
+void Driver::await(Event event) const { state_->wait(event); }
+
 Event Driver::record(Stream stream) const {
   state_->queues.check(stream);
   return state_->record(stream);

@@ -54,10 +54,17 @@ class Driver {
   // The two ranges may be on different devices.
   void copy(Address destination, Address source, int64_t size_bytes, Stream stream);
 
+  // Lets launches use the host's memory in place, at the address that this returns. No bytes give address 0.
+  Address import_memory(std::span<std::byte> memory, bool is_writable);
+  // Waits for the last `uses` of it, and leaves their faults for others.
+  void release_import(Address address, std::span<const Event> uses);
+
   Event record(Stream stream) const;
   bool reached(Event event) const;
   // Work submitted to `stream` from now on starts after `event`.
   void wait(Stream stream, Event event);
+  // Waits, but throws no fault.
+  void await(Event event) const;
   void synchronize(Event event);
   void synchronize_device(int device);
   // Waits for the running command. The queued ones, on every device, leave a fault instead of running.

@@ -70,8 +70,9 @@ struct WordReader {
     } else if constexpr (requires { value.has_value(); }) {
       if (next(field, 1) == 1) read(field, value.emplace());
     } else if constexpr (requires { value.size(); }) {
-      value.resize(next(field, words.size()));
-      for (auto& element : value) read(field, element);
+      const uint64_t count = next(field, words.size());
+      value.reserve(std::min<uint64_t>(count, 8));
+      while (value.size() < count) read(field, value.emplace_back());
     } else {
       T::fields(value, [&](const char* name, auto& member, Access = {}) { read(name, member); });
     }

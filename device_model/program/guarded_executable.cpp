@@ -34,24 +34,32 @@ bool holds(Guard::Relation relation, int64_t value) {
   return relation == Guard::Relation::kNotNegative ? value >= 0 : (value == 0) == (relation == Guard::Relation::kZero);
 }
 
-}  // namespace
-
-std::optional<Instance> GuardedExecutable::instantiate(DimsView given) const {
-  if (given.size() != facts.size()) return std::nullopt;
+// Of every formula, if the executable admits the facts.
+std::optional<Dims> values_of(const GuardedExecutable& executable, DimsView given) {
+  if (given.size() != executable.facts.size()) return std::nullopt;
   Dims values;
-  values.reserve(formulas.size());
-  for (const Formula& formula : formulas) {
+  values.reserve(executable.formulas.size());
+  for (const Formula& formula : executable.formulas) {
     const std::optional<int64_t> value = evaluate(formula, given, values);
     if (!value) return std::nullopt;
     values.push_back(*value);
   }
   const auto value_of = [&](int64_t formula) { return element(values, formula); };
-  if (!std::ranges::equal(facts, given, {}, value_of) || !std::ranges::all_of(guards, [&](const Guard& guard) {
-        return holds(guard.relation, value_of(guard.formula));
-      })) {
+  const auto passes = [&](const Guard& guard) { return holds(guard.relation, value_of(guard.formula)); };
+  if (!std::ranges::equal(executable.facts, given, {}, value_of) || !std::ranges::all_of(executable.guards, passes)) {
     return std::nullopt;
   }
+  return values;
+}
 
+}  // namespace
+
+bool GuardedExecutable::admits(DimsView given) const { return values_of(*this, given).has_value(); }
+
+std::optional<Instance> GuardedExecutable::instantiate(DimsView given) const {
+  const std::optional<Dims> values = values_of(*this, given);
+  if (!values) return std::nullopt;
+  const auto value_of = [&](int64_t formula) { return element(*values, formula); };
   Instance instance = pattern;
   const auto resolve = [&](int64_t& size) { size = value_of(size); };
   Program& main = instance.executable.main;

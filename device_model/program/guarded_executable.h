@@ -84,8 +84,9 @@ struct GuardedExecutable {
   Instance pattern;
   Dims sized_words;
 
-  // Nothing if a guard fails, or a formula overflows. Throws Fault if an index is out of range. The driver validates
-  // the instance when it loads it, as it does any other executable.
+  // False if a guard fails, or a formula overflows. Throws Fault if an index is out of range.
+  bool admits(DimsView given) const;
+  // Nothing unless it admits the facts. The driver validates the instance when it loads it, as it does any other.
   std::optional<Instance> instantiate(DimsView given) const;
 
   std::vector<uint64_t> encode() const;

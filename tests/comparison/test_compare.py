@@ -66,3 +66,23 @@ def test_a_function_with_keyword_arguments_is_compared():
     assert torch_npu.compare(lambda x, y: x.add_(y), (x,), {"y": x + 1}).exported is None
     with pytest.raises(TypeError, match="tuple"):
         torch_npu.compare(torch.sin, x)
+
+
+def test_many_comparisons_do_not_exhaust_dynamo():
+    def twist(x):
+        return x + 1 if torch.compiler.is_compiling() else x
+
+    with torch._dynamo.config.patch(recompile_limit=1):
+        assert all(torch_npu.compare(twist, (torch.ones((2,) * rank).npu(),)).compiled for rank in range(3))
+
+
+def test_a_builtin_takes_an_argument_that_has_a_history():
+    comparison = torch_npu.compare(torch.relu, (torch.randn(3, requires_grad=True).npu() * 2,))
+    assert (comparison.compiled, comparison.exported) == (None, None)
+
+
+def test_a_failure_to_export_is_given_at_its_line():
+    comparison = compare(Block(lambda x: x if x.sum() > 0 else -x))
+    assert comparison.compiled is None
+    assert "torch.export raised" in comparison.exported.reason
+    assert "x.sum() > 0" in comparison.exported.source

@@ -101,7 +101,7 @@ def test_each_part_of_the_key_causes_a_miss_that_names_it(part, monkeypatch):
 
 def test_the_guards_of_a_stored_executable_decide_which_sizes_it_takes():
     def scaled(x):
-        return nn.functional.interpolate(x[None], 3, mode="linear")
+        return torch.searchsorted(x * 0 + 9, x * 0).float() + x
 
     assert run(torch.randn(5, 4), dynamic=True)[:2] == (1, 0)
     assert run(torch.randn(9, 4), dynamic=True)[:2] == (0, 1)

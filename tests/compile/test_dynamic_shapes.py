@@ -21,6 +21,7 @@ def arange_like(x, *bounds):
 FUNCTIONS = {
     "statistics": lambda x: (x.mean(), x.var(1), F.layer_norm(x, x.shape[1:]), x.argmax(0), x.log_softmax(0)),
     "sizes as numbers": lambda x: (x / x.shape[0] - (x.shape[1] - 400) // 3, x.new_full((3,), x.numel() % 7)),
+    "sizes as floats": lambda x: (x * (1 / x.shape[0]), x / (x.numel() - 0.5), torch.pdist(x)),
     "ranges": lambda x: (x + arange_like(x, x.shape[1]), arange_like(x, x.shape[0], 3 * x.numel(), 2)),
     "views": lambda x: (x.t().reshape(-1).exp(), x[1:, :-1] * 2, x[-1] + 1, x[:, ::2].cos(), x.reshape(-1, 1) + 1),
     "joins": lambda x: (torch.cat([x, x.exp(), x[:2]]), torch.stack([x, -x], 1), x.repeat(2, 3), x.flip(1).roll(1, 0)),
@@ -53,7 +54,7 @@ def test_one_executable_serves_every_size(name):
 
 
 def test_a_size_that_the_code_depends_on_gets_an_executable_for_each_value():
-    assert check_sizes(lambda x: F.interpolate(x[None], 9, mode="linear"), [(2, 5), (3, 5), (3, 6), (4, 6)]) == 2
+    assert check_sizes(lambda x: torch.searchsorted(x.sort().values, x), [(2, 5), (3, 5), (3, 6), (4, 6)]) == 2
 
 
 def test_a_slice_that_is_sometimes_clipped_or_empty_is_always_right():
@@ -92,6 +93,17 @@ def test_a_convolutional_network_trains_on_any_image_with_two_executables():
         actual = torch.autograd.grad(run(x.npu()).square().sum(), list(twin.parameters()))
         torch.testing.assert_close(actual, expected, check_device=False, rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(twin.state_dict(), model.state_dict(), check_device=False)
+    assert torch_npu.stats()["compiles"] == 2
+
+
+def test_gradients_that_divide_by_a_size_need_no_more_executables():
+    def loss(x):
+        return x.std(0).sum() + x[1:, 0].mean() + F.cross_entropy(x, x.argmin(1), label_smoothing=0.1)
+
+    run = torch.compile(loss, backend="npu", dynamic=True)
+    for x in (torch.randn(shape, requires_grad=True) for shape in SIZES):
+        gradients = [torch.autograd.grad(result, x) for result in (run(x.npu()).cpu(), loss(x))]
+        torch.testing.assert_close(*gradients)
     assert torch_npu.stats()["compiles"] == 2
 
 

@@ -50,8 +50,10 @@ def test_minilm_has_the_cpus_gradients():
     model = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes)).eval()
     tokens, labels = torch.randint(500, (3, 17)), torch.tensor([0, 1, 1])
     expected = torch.autograd.grad(model(tokens, labels=labels).loss, list(model.parameters()))
-    loss = torch.compile(model.npu(), backend="npu")(tokens.npu(), labels=labels.npu()).loss
-    actual = torch.autograd.grad(loss, list(model.parameters()))
+    with torch_npu.report() as report:
+        loss = torch.compile(model.npu(), backend="npu")(tokens.npu(), labels=labels.npu()).loss
+        actual = torch.autograd.grad(loss, list(model.parameters()))
+    assert whole_graphs(report) == [("forward", 1), ("backward", 1)]
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-5, check_device=False)
 
 

@@ -120,7 +120,8 @@ def is_no_worse_than_the_cpu(info, sample, actual, expected, tolerance):
 
 def samples_of(info, sweep):
     torch.manual_seed(sweep.seed)
-    made = info.sample_inputs("cpu", sweep.dtype, requires_grad=sweep.backward, set_seed=False)
+    # info.sample_inputs inspects the whole stack, which under pytest takes longer than the samples do.
+    made = info.sample_inputs_func(info, "cpu", sweep.dtype, sweep.backward)
     samples = list(itertools.islice(made, 300))
     return random.Random(sweep.seed).sample(samples, min(sweep.samples, len(samples)))
 

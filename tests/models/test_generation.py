@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 import torch_npu
@@ -57,3 +58,14 @@ def test_whisper_transcribes_as_on_the_cpu():
     expected = model.generate(features.input_features, **settings)
     actual = model.to("npu").generate(features.input_features.to("npu"), **settings)
     assert actual.tolist() == expected.tolist()
+
+
+def test_compiled_generation_with_a_static_cache_compiles_twice(writers):
+    torch.compiler.reset()
+    on_host, model = writers[0].model, copy.deepcopy(writers[1].model)
+    model.forward = torch.compile(model.forward, backend="npu")
+    tokens = writers[0].tokenizer("The history of the computer began when", return_tensors="pt")
+    settings = {"max_new_tokens": 16, "do_sample": False, "cache_implementation": "static"}
+    expected = on_host.generate(**tokens, **settings)
+    assert model.generate(**tokens.to("npu"), **settings).tolist() == expected.tolist()
+    assert torch_npu.stats()["compiles"] == 2

@@ -134,7 +134,7 @@ def test_command_reports_on_an_unchanged_script_even_if_that_fails(tmp_path):
     done = npu(tmp_path, "run", "script.py", "--epochs", "2", "--report", "out.json", "--", "--report")
     assert (done.returncode, done.stdout) == (1, "__main__ --epochs 2 --report\n")
     assert "ValueError: its own error" in done.stderr
-    assert "_cli.py" not in done.stderr
+    assert "_cli" not in done.stderr
     (fallback,) = json.loads((tmp_path / "out.json").read_text())["fallbacks"]
     assert (fallback["filename"], fallback["lineno"]) == (str(tmp_path / "script.py"), 5)
 
@@ -152,3 +152,23 @@ def test_command_refuses_before_it_runs_anything(tmp_path, arguments, message):
     done = npu(tmp_path, "run", *arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_each_argument_that_changes_is_a_recompile_and_giving_up_is_a_break():
+    torch.compiler.reset()
+    add, x = torch.compile(lambda x, y: x.sum() + y.sum(), backend="npu"), torch.ones(2).npu()
+    with torch_npu.report() as report, torch._dynamo.config.patch(recompile_limit=2):
+        for pair in ((x, x + 1), (x.half(), x + 1), (x.half(), x.half())):
+            add(*pair)
+    assert ["'y'" in recompile.reason for recompile in report.recompiles] == [False, True]
+    assert ["run in eager mode" in entry.reason for entry in report.graph_breaks] == [True]
+
+
+def test_a_size_that_an_op_fixes_is_one_cache_miss_with_its_values():
+    torch.compiler.reset()
+    resize = torch.compile(lambda x: torch.searchsorted(x, x), backend="npu", dynamic=True)
+    with torch_npu.report() as report:
+        for length in (4, 5, 6):
+            resize(torch.ones(2, 3, length).npu())
+    (miss,) = report.cache_misses
+    assert (miss.parts, miss.count, miss.old, miss.new) == (["guards"], 2, "[2, 3, 4]", "[2, 3, 5]")

@@ -10,15 +10,15 @@ from torch_npu.reporting.source import Source
 
 @dataclass(kw_only=True)
 class Divergence(Entry):
-    """``node`` and ``op`` are empty if the graphs are right, and Python code around them makes the difference."""
+    """``node`` and ``op`` are empty if there is no graph, or if Python code around the graphs makes the difference."""
 
     node: str
     op: str
 
     def __str__(self) -> str:
-        if not self.node:
-            return f"diverges outside its graphs: {self.reason}"
         place = Source(self.filename, self.lineno)
+        if not self.node:
+            return f"diverges outside its graphs{f', at {place}' * bool(self.lineno)}: {self.reason}"
         return f"diverges at {self.node} ({self.op}), {place}: {self.reason}\n    {self.source}".rstrip()
 
 
@@ -44,8 +44,8 @@ def compare(
 ) -> Comparison:
     """Runs a model eagerly, compiled and exported, and names the first node at which a run leaves eager mode's values.
 
-    Each run has its own copy of the model and the arguments, the same random numbers, and no gradients.
-    ``dynamic_shapes`` is as for ``torch.export.export``, whose errors are raised.
+    Each run has its own copy of the module and the arguments, the same random numbers, and no gradients. What a
+    function only refers to is not copied. ``dynamic_shapes`` is as for ``torch.export.export``.
     """
     from torch_npu.comparison import runs, tolerance  # Dynamo takes a second to import.
 

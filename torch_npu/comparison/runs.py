@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import copy
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +11,17 @@ from typing import Any
 import torch
 from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
+from torch.overrides import TorchFunctionMode
 
 from torch_npu import npu
 from torch_npu.comparison.locating import EagerTrace, GraphCall, first_divergence
 from torch_npu.comparison.result import Divergence
 from torch_npu.comparison.tolerance import Tolerance
-from torch_npu.compat.private_compile import exported_graph, through_aot_autograd, whole_stack_traces
+from torch_npu.compat.private_compile import exported_graph, never_giving_up, through_aot_autograd, whole_stack_traces
+from torch_npu.compiler.decompositions import for_export
 from torch_npu.compiler.options import Options
 from torch_npu.compiler.partition import partition
+from torch_npu.reporting.source import innermost
 
 _calls: contextvars.ContextVar[list[GraphCall]] = contextvars.ContextVar("calls")
 
@@ -32,15 +36,30 @@ def _compile_and_watch(module: GraphModule, kind: str, weights: list[int]) -> Ca
     return run
 
 
-# One function for all comparisons, since Dynamo keeps only a few compilations of a frame.
 def _watching_backend(module: GraphModule, example_inputs: Sequence[object]) -> Callable[..., Any]:
     return through_aot_autograd(module, example_inputs, _compile_and_watch)
+
+
+class _NotExported(Exception):
+    pass
 
 
 class _Function(torch.nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.forward = function
+        self._function = function
+
+    def forward(self, *args: object, **kwargs: object) -> Any:
+        return self._function(*args, **kwargs)
+
+
+class _CopyingAnyTensor(TorchFunctionMode):
+    """``deepcopy`` refuses a tensor that has a history."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
 
 
 @dataclass
@@ -57,7 +76,9 @@ class Experiment:
     @contextlib.contextmanager
     def _afresh(self) -> Iterator[tuple[Any, tuple[object, ...], dict[str, object]]]:
         with torch.no_grad(), torch.random.fork_rng(range(npu.device_count()), device_type="npu"):
-            yield copy.deepcopy((self.model, self.args, self.kwargs))
+            with _CopyingAnyTensor():
+                copies = copy.deepcopy((self.model, self.args, self.kwargs))
+            yield copies
 
     def _check(self, run: Callable[..., object]) -> Divergence | None:
         calls: list[GraphCall] = []
@@ -75,17 +96,32 @@ class Experiment:
             return first_divergence(calls, trace, self.tolerance) or Divergence(difference, "", 0, node="", op="")
 
     def check_compiled(self) -> Divergence | None:
-        return self._check(lambda model, args, kwargs: torch.compile(model, backend=_watching_backend)(*args, **kwargs))
+        def run(model: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+            with never_giving_up():
+                compiled = torch.compile(model, backend=_watching_backend, isolate_recompiles=True)  # type: ignore[call-overload]
+                return compiled(*args, **kwargs)
+
+        return self._check(run)
 
     def check_exported(self, dynamic_shapes: Any) -> Divergence | None:
         def run(model: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> list[object]:
             module = model if isinstance(model, torch.nn.Module) else _Function(model)
-            with whole_stack_traces():
-                program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-            program = program.run_decompositions({})
+            try:
+                with whole_stack_traces():
+                    program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            except Exception as error:
+                raise _NotExported from error
+            program = program.run_decompositions(for_export())
             graph, weights, inputs = exported_graph(program, args, kwargs)
             results = _compile_and_watch(graph, "inference", weights)(*inputs)
             pairs = zip(results, program.graph_signature.output_specs, strict=True)
             return [result for result, spec in pairs if spec.kind is OutputKind.USER_OUTPUT]
 
-        return self._check(run)
+        try:
+            return self._check(run)
+        except _NotExported as failure:
+            cause = failure.__cause__
+            assert cause is not None
+            place = innermost((frame.filename, frame.lineno) for frame in traceback.extract_tb(cause.__traceback__))
+            summary = str(cause).strip().partition("\n")[0]
+            return Divergence(f"torch.export raised {type(cause).__name__}: {summary}", *place, node="", op="")

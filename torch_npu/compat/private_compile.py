@@ -7,6 +7,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext
@@ -23,6 +24,12 @@ from torch_npu import npu
 from torch_npu.reporting.source import is_own
 
 __all__ = ["AtenOp", "DispatchMode", "FloorDiv"]
+
+# Common ops that eager mode too runs in terms of others. Left whole, each would cut its region in two.
+_DECOMPOSED = [
+    getattr(torch.ops.aten, name).default
+    for name in ("select_backward", "slice_backward", "logsumexp", "binary_cross_entropy_with_logits")
+]
 
 
 def schema_of(op: AtenOp) -> torch.FunctionSchema:
@@ -42,6 +49,11 @@ def expression_of(number: torch.SymInt) -> Any:
 def is_dense(traced: torch.Tensor) -> bool:
     """Whether the tensor is known to fill its storage from the start, with no gaps."""
     return traced_value(traced.storage_offset()) == 0 and is_non_overlapping_and_dense_or_false(traced)
+
+
+def never_giving_up() -> contextlib.AbstractContextManager[object]:
+    """After a few compilations of one function, Dynamo would leave it to eager mode."""
+    return torch._dynamo.config.patch(recompile_limit=1 << 20, accumulated_recompile_limit=1 << 20)  # type: ignore[no-any-return]
 
 
 def whole_stack_traces() -> contextlib.AbstractContextManager[object]:
@@ -128,4 +140,5 @@ def through_aot_autograd(
         bw_compiler=compiler("backward"),
         inference_compiler=compiler("inference"),
         keep_inference_input_mutations=True,
+        decompositions=get_decompositions(_DECOMPOSED),
     )(module, example_inputs)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import reprlib
+import threading
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
@@ -37,11 +38,16 @@ def _describe_value(expression: str, frame: Any) -> str | None:
 @contextlib.contextmanager
 def watch(
     on_break: Callable[[str, Source], None],
-    on_recompile: Callable[[str, str, Source, Callable[[str], str | None]], None],
+    on_recompile: Callable[[str, str, bool, Source, Callable[[str], str | None]], None],
 ) -> Iterator[None]:
-    """A break comes with Dynamo's account. A recompile comes with its guard, its function and a look at the frame."""
+    """A break comes with Dynamo's account. A recompile comes with its guard, its function, whether it is of a piece
+    after a break, and a look at the frame.
+    """
     log_break = InstructionTranslatorBase.log_graph_break
     find_reasons = convert_frame.get_and_maybe_log_recompilation_reasons
+
+    check_limit = convert_frame.exceeds_recompile_limit
+    latest = threading.local()
 
     def note_break(translator: InstructionTranslatorBase, code_options: Any, reason: str, exc: Any) -> None:
         if not exc.logged:
@@ -51,16 +57,34 @@ def watch(
 
     def note_recompile(entries: Any, frame: Any, *args: Any, **kwargs: Any) -> list[str]:
         reasons = find_reasons(entries, frame, *args, **kwargs)
+        function = latest.function = _whole_function(frame.f_code)
         if reasons:
-            function = _whole_function(frame.f_code)
             # "<compilation>: <guard>  # <comment>", and then the stack at which the value was first used.
             guard = reasons[0].partition(": ")[2].partition("\n")[0].partition("  # ")[0].strip()
             stack = [(filename, int(lineno)) for filename, lineno in _FRAME.findall(reasons[0])]
             source = innermost([(function.co_filename, function.co_firstlineno), *stack])
-            on_recompile(guard, function.co_qualname, source, lambda name: _describe_value(name, frame))
+            on_recompile(
+                guard,
+                function.co_qualname,
+                function is not frame.f_code,
+                source,
+                lambda name: _describe_value(name, frame),
+            )
         return reasons
 
+    def note_limit(*args: Any) -> tuple[bool, str]:
+        is_exceeded, limit = check_limit(*args)
+        function = vars(latest).pop("function", None)
+        if is_exceeded and function is not None:
+            account = (
+                f"{function.co_qualname} reached Dynamo's {limit}, so calls that fail its guards run in eager mode\n"
+                f"Hint: Remove the cause of its recompiles, or raise torch._dynamo.config.{limit}."
+            )
+            on_break(account, Source(function.co_filename, function.co_firstlineno))
+        return is_exceeded, limit
+
     with (
+        mock.patch.object(convert_frame, "exceeds_recompile_limit", note_limit),
         mock.patch.object(InstructionTranslatorBase, "log_graph_break", note_break),
         mock.patch.object(convert_frame, "get_and_maybe_log_recompilation_reasons", note_recompile),
     ):

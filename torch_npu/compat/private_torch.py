@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch._prims_common import suggest_memory_format
-from torch.utils._pytree import tree_leaves
+from torch.utils import _pytree as pytree
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -96,9 +96,9 @@ def take_npu_graphs_from_inductor() -> None:
 
     @functools.wraps(compile_with_inductor)
     def compile_anywhere(self: Any, module: torch.fx.GraphModule, inputs: list[object], **settings: Any) -> Any:
-        values = tree_leaves([inputs, [node.meta.get("example_value") for node in module.graph.nodes]])
+        values = pytree.tree_leaves([inputs, [node.meta.get("example_value") for node in module.graph.nodes]])
         if any(isinstance(value, torch.Tensor) and value.device.type == "npu" for value in values):
-            return torch._dynamo.lookup_backend("npu")(module, inputs)
+            return torch._dynamo.lookup_backend("npu")(module, inputs)  # type: ignore[arg-type]
         return compile_with_inductor(self, module, inputs, **settings)
 
     wrapper.__call__ = compile_anywhere  # type: ignore[method-assign, assignment]

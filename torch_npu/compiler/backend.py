@@ -19,4 +19,6 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Every ``mode`` gives the same code: one submission for each region, with nothing to tune at run time."""
     parsed = Options.parse(options)
-    return through_aot_autograd(module, example_inputs, lambda *graph: partition(*graph, parsed).forward)
+    return through_aot_autograd(
+        module, example_inputs, lambda graph, kind, weights: partition(graph, kind, weights, parsed).forward
+    )

@@ -16,6 +16,7 @@ from torch_npu.reporting.source import Source
 _MEMORY_LIMIT_BYTES = 64 << 20
 _MEMORY_ENTRIES = 1024
 _COMPARED_FILES = 256
+_GUARD_ADVICE = "An op here needs a size or a number at compile time. Keep it to a few values, as by padding."
 
 _log = logging.getLogger("torch_npu.cache")
 _lock = threading.Lock()
@@ -49,8 +50,11 @@ def add(key: Key, source: Source, executable: bytes) -> None:
     folder.add(entry)
 
 
-def explain_miss(key: Key, source: Source) -> None:
-    """Tells the log and the open reports how the nearest entry, of this graph or from this line, differs."""
+def explain_miss(key: Key, source: Source, earlier: list[str], now: list[str]) -> None:
+    """Tells the log and the open reports how the nearest entry, of this graph or from this line, differs.
+
+    ``earlier`` describes the inputs of the region's last compilation, if it has had one.
+    """
     if torch.compiler.config.force_disable_caches or not (listeners.active or _log.isEnabledFor(logging.INFO)):
         return
     folder = CacheFolder.from_environment()
@@ -65,4 +69,7 @@ def explain_miss(key: Key, source: Source) -> None:
     parts = min(differences, key=len) or ["guards"]
     reason = f"the nearest entry differs in its {', '.join(parts)}"
     _log.info("Cache miss at %s: %s", source, reason)
-    listeners.publish(entries.CacheMiss(reason, *source, parts=parts))
+    changed = list(dict.fromkeys(pair for pair in zip(earlier, now, strict=False) if pair[0] != pair[1]))[:3]
+    old, new = ("; ".join(pair[side] for pair in changed) or None for side in (0, 1))
+    advice = _GUARD_ADVICE if parts == ["guards"] else "Nothing, if that change was meant."
+    listeners.publish(entries.CacheMiss(reason, *source, advice=advice, parts=parts, old=old, new=new))

@@ -63,7 +63,13 @@ def key_of(
     parts = {
         "graph": (graph, [numbers[node] for node in outputs]),
         "constants": constants,
-        "dtypes": [value.dtype if isinstance(value, torch.Tensor) else type(value) for value in given],
+        "dtypes": [
+            (
+                isinstance(node.meta.get("val"), torch.Tensor),
+                value.dtype if isinstance(value, torch.Tensor) else type(value),
+            )
+            for node, value in zip(inputs, given, strict=True)
+        ],
         "layouts": (
             [memory_order(tensor.stride(), tensor.shape) for tensor in tensors],
             [traced_order(node.meta["val"]) for node in outputs],

@@ -25,6 +25,10 @@ class Role(enum.Enum):
     EAGER = enum.auto()
 
 
+def is_number(traced: object) -> bool:
+    return isinstance(traced, _NUMBERS)
+
+
 def tensors_of(node: Node) -> list[torch.Tensor]:
     value = node.meta.get("val")
     if isinstance(value, torch.Tensor):
@@ -34,7 +38,7 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
 
 def _stand_in(importer: native.Importer, traced: object) -> Any:
     if isinstance(traced, torch.Tensor):
-        return importer.placeholder(traced.dtype, [_stand_in(importer, size) for size in traced.shape])
+        return importer.placeholder(traced.dtype, [_stand_in(importer, size) for size in traced.shape], False)
     value = traced_value(traced) if isinstance(traced, _NUMBERS) else None
     if value is None:
         raise native.Refusal("a size or an argument depends on the data")
@@ -49,10 +53,11 @@ def _check_agreement(importer: native.Importer, result: object, traced: object) 
     raise native.Refusal("the graph uses a result that the NPU does not compute as tracing predicts")
 
 
-def _try_lowering(node: Node) -> None:
+def try_lowering(node: Node) -> None:
+    """Raises ``native.Refusal``."""
     importer = native.Importer(torch.get_default_dtype(), ())
     values = {source: _stand_in(importer, source.meta.get("val")) for source in node.all_input_nodes}
-    results, traced = lowering.lower(importer, node, values), node.meta["val"]
+    results, traced = lowering.lower(importer, node, values), node.meta.get("val")
     if isinstance(traced, torch.Tensor):
         _check_agreement(importer, results, traced)
         return
@@ -89,14 +94,14 @@ class Capabilities:
             return Role.EAGER
         if node.target is operator.getitem:
             return self.roles[node.all_input_nodes[0]]
-        if isinstance(node.meta.get("val"), _NUMBERS):
+        if is_number(node.meta.get("val")):
             return self._role_of_number(node)
         if not tensors_of(node):
             return Role.EAGER
         if not lowering.has_lowering(node):
             raise native.Refusal("the compiler has no lowering for it")
         self._check_placement(node)
-        _try_lowering(node)
+        try_lowering(node)
         if lowering.is_view(node):
             return Role.FREE
         if self._storage_is_visible and not all(map(is_dense, tensors_of(node))):
@@ -119,6 +124,6 @@ class Capabilities:
         for tensor in results + [tensor for source in node.all_input_nodes for tensor in tensors_of(source)]:
             if tensor.layout != torch.strided or tensor.is_nested:
                 raise native.Refusal("a tensor is sparse or nested")
-            is_number = tensor.is_cpu and tensor.dim() == 0 and not lowering.is_view(node)
-            if tensor.device != home and not is_number:
+            is_scalar = tensor.is_cpu and tensor.dim() == 0 and not lowering.is_view(node)
+            if tensor.device != home and not is_scalar:
                 raise native.Refusal(f"it is a transfer from {tensor.device} to {home}")

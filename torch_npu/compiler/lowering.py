@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,18 +11,10 @@ from torch.fx import Node
 
 from torch_npu._C import compiler as native
 from torch_npu.compat.private_compile import AtenOp, schema_of
+from torch_npu.compiler import arithmetic
 from torch_npu.reporting.source import Source, innermost
 
 _IS_VIEW = native.op_is_view()
-_SIZE_ARITHMETIC: dict[object, Callable[..., Any]] = {
-    **{function: function for function in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)},
-    operator.neg: lambda size: 0 - size,
-    operator.pow: lambda base, exponent: (
-        math.prod([base] * exponent) if exponent in range(9) else int(base) ** int(exponent)
-    ),
-    torch.sym_max: max,
-    torch.sym_min: min,
-}
 _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
 
 
@@ -35,8 +26,12 @@ def _table_name(target: object) -> str | None:
     return name if name in _IS_VIEW and not schema_of(target).is_mutable else None
 
 
+def is_in_table(op: object) -> bool:
+    return _table_name(op) is not None
+
+
 def has_lowering(node: Node) -> bool:
-    return _table_name(node.target) is not None or is_update(node)
+    return is_in_table(node.target) or is_update(node)
 
 
 def is_update(node: Node) -> bool:
@@ -82,29 +77,33 @@ def _attribute(argument: object, values: dict[Node, Any]) -> object:
     return None if isinstance(argument, torch.device | torch.layout | torch.memory_format) else argument
 
 
-def _calculate(function: Callable[..., Any], arguments: list[Any]) -> Any:
-    """Python's arithmetic. What cannot be resolved at launch fixes its sizes at their present values."""
-    if function is operator.getitem:
-        return function(*arguments)
-    if function in _SIZE_ARITHMETIC and all(isinstance(argument, int | native.Size) for argument in arguments):
-        return _SIZE_ARITHMETIC[function](*arguments)
-    return function(*(int(argument) if isinstance(argument, native.Size) else argument for argument in arguments))
+def _call(importer: native.Importer, name: str, arguments: list[Any]) -> list[native.Value | None]:
+    if not any(isinstance(argument, arithmetic.LateFloat) for argument in arguments):
+        return importer.call(name, arguments)
+    try:
+        return importer.call(
+            name, [x.value.as_number() if isinstance(x, arithmetic.LateFloat) else x for x in arguments]
+        )
+    except native.Refusal:  # The lowering needs the number now.
+        return importer.call(
+            name, [arithmetic.fixed(x) if isinstance(x, arithmetic.LateFloat) else x for x in arguments]
+        )
 
 
 def lower(importer: native.Importer, node: Node, values: dict[Node, Any]) -> Any:
     """What ``node`` computes from ``values``, with importer values for tensors. Raises ``native.Refusal``."""
     if not isinstance(node.target, AtenOp):
         assert callable(node.target)
-        return _calculate(node.target, [_attribute(argument, values) for argument in node.args])
+        return arithmetic.calculate(importer, node.target, [_attribute(argument, values) for argument in node.args])
     if node.target is torch.ops.aten.sym_size.int:
         return operator.getitem(values[node.all_input_nodes[0]].shape, node.args[1])
+    if node.target is torch.ops.aten.sym_numel.default:
+        return math.prod(values[node.all_input_nodes[0]].shape)
     arguments, returns = _signature(node.target)
     given = [*node.args, *(node.kwargs.get(name, default) for name, default in arguments[len(node.args) :])]
-    results = importer.call(
-        "copy" if is_update(node) else _table_name(node.target) or "",
-        [_attribute(argument, values) for argument in given],
-    )
-    if len(returns) == 1:
-        return results[0] if returns[0] == "Tensor" else results
+    name = "copy" if is_update(node) else _table_name(node.target) or ""
+    results = _call(importer, name, [_attribute(argument, values) for argument in given])
+    if len(returns) <= 1:  # An assertion has a result only here, to keep it alive.
+        return results[0] if returns in ([], ["Tensor"]) else results
     tensors = iter(results)
     return [next(tensors) if kind == "Tensor" else 0 for kind in returns]

@@ -81,7 +81,7 @@ class _Partition:
             else:
                 owner = node.all_input_nodes[0] if node.target is operator.getitem else node
                 rounds[first][1].setdefault(tensors_of(owner)[0].device, set()).add(node)
-        return [step for eager, regions in rounds for step in (*eager, *regions.values())]
+        return [step for eager, regions in rounds for step in list[Step]((*eager, *regions.values()))]
 
 
 def _has_effects(node: Node) -> bool:

@@ -14,7 +14,7 @@ from torch.fx import Node, map_arg
 
 from torch_npu import _stats, npu
 from torch_npu._C import compiler as native
-from torch_npu.compiler import cache, cache_key, lowering, sizes
+from torch_npu.compiler import arithmetic, cache, cache_key, lowering, sizes
 from torch_npu.compiler.eager_call import EagerCall
 from torch_npu.compiler.layout import traced_order
 from torch_npu.compiler.options import Options
@@ -44,6 +44,8 @@ class Region:
         self._programs = native.Specialisations(self._npu.index)
         self._executables: collections.deque[native.Executable] = collections.deque(maxlen=_KEPT_EXECUTABLES)
         self._lock = threading.Lock()
+        self._late_floats = arithmetic.floats_to_pass_at_launch(self.inputs, self.nodes)
+        self._last_compiled: list[str] = []
         self._frugal: Region | None = None
 
     def __call__(self, *inputs: object) -> Sequence[torch.Tensor]:
@@ -55,6 +57,13 @@ class Region:
 
     def _launch(self, inputs: tuple[object, ...]) -> list[torch.Tensor] | None:
         """If the derived constants do not fit in memory, the region does without them from then on."""
+        if self._late_floats:
+            inputs = tuple(
+                torch.tensor(given, dtype=torch.float64, device="cpu")
+                if node in self._late_floats and type(given) is float
+                else given
+                for node, given in zip(self.inputs, inputs, strict=True)
+            )
         frugal = self._frugal
         if frugal is None:
             try:
@@ -84,7 +93,9 @@ class Region:
             _stats.count("compiles")
             source = lowering.source_of(self.outputs[-1])
             if self.options.dump_dir is None:
-                cache.explain_miss(key, source)
+                described = [str(list(x.shape) if isinstance(x, torch.Tensor) else x) for x in inputs]
+                cache.explain_miss(key, source, self._last_compiled, described)
+                self._last_compiled = described
                 cache.add(key, source, compiled)
             program = self._adopt(compiled, inputs)
             assert program is not None, "An executable's guards refuse the inputs that it was compiled for."
@@ -122,6 +133,8 @@ class Region:
                 importer.set_origin(f"<node {number}>")
                 if number < len(inputs):
                     values[node] = importer.input(number, node in self.static_inputs)
+                    if node in self._late_floats and isinstance(values[node], native.Value):
+                        values[node] = values[node].as_number()
                 else:
                     values[node] = lowering.lower(importer, node, values)
         except native.Refusal as refusal:

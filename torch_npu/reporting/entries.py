@@ -41,13 +41,6 @@ class Graph(Entry):
 
 
 @dataclass(kw_only=True)
-class CacheMiss(Entry):
-    """A region was compiled though the cache had it, but for these parts of the key."""
-
-    parts: list[str]
-
-
-@dataclass(kw_only=True)
 class Problem(Entry):
     """Repeats of one problem are one entry."""
 
@@ -65,6 +58,7 @@ class Recompile(Problem):
     """Its reason is the guard that failed. The values are None if the guard does not show them."""
 
     function: str
+    after_break: bool  # Whether it is of the rest of the function, after a graph break.
     old: str | None
     new: str | None
 
@@ -73,3 +67,13 @@ class Recompile(Problem):
 class Fallback(Problem):
     op: str
     transferred_bytes: int  # By all of the calls.
+
+
+@dataclass(kw_only=True)
+class CacheMiss(Problem):
+    """A region was compiled though the cache had it, but for these parts of the key."""
+
+    parts: list[str]
+    # If guards failed: the inputs that differ from those of the region's last compilation, then and now.
+    old: str | None
+    new: str | None

@@ -29,7 +29,9 @@ def graph_break(account: str, source: Source) -> GraphBreak:
     )
 
 
-def recompile(guard: str, function: str, source: Source, value_of: Callable[[str], str | None]) -> Recompile:
+def recompile(
+    guard: str, function: str, after_break: bool, source: Source, value_of: Callable[[str], str | None]
+) -> Recompile:
     """``value_of`` gives the present value of an expression that the guard names."""
     old = new = None
     advice = "Keep this the same between calls, or accept one compilation for each value."
@@ -42,4 +44,4 @@ def recompile(guard: str, function: str, source: Source, value_of: Callable[[str
     elif equality := _EQUALITY.match(guard):
         old, new = equality[2], value_of(equality[1] or equality[3])
         advice = "Keep this value the same between calls. If it is a number, pass it as a tensor."
-    return Recompile(guard, *source, advice=advice, function=function, old=old, new=new)
+    return Recompile(guard, *source, advice=advice, function=function, after_break=after_break, old=old, new=new)

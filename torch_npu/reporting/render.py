@@ -49,8 +49,6 @@ def _item(entry: entries.Entry) -> _Item:
         return _Item(
             f"{entry.reason.capitalize()} graph in {_count(len(entry.regions), 'region')}", [*_graph_details(entry)]
         )
-    if isinstance(entry, entries.CacheMiss):
-        return _Item(f"A region was compiled, as {entry.reason}", [])
     assert isinstance(entry, entries.Problem)
     heading, details = entry.reason, []
     if isinstance(entry, entries.Fallback):
@@ -58,6 +56,9 @@ def _item(entry: entries.Entry) -> _Item:
         details.append(f"{_count(entry.count, 'call')} moved {_count(entry.transferred_bytes, 'byte')}")
     if isinstance(entry, entries.Recompile):
         heading = f"{entry.function} was compiled again, as this guard failed: {entry.reason}"
+    if isinstance(entry, entries.CacheMiss):
+        heading = f"A region was compiled {_count(entry.count, 'time')}, as {entry.reason}"
+    if isinstance(entry, entries.Recompile | entries.CacheMiss):
         details += [
             f"{label}: {value}" for label, value in (("Was", entry.old), ("Now", entry.new)) if value is not None
         ]

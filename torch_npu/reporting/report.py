@@ -7,21 +7,25 @@ import json
 import os
 import sys
 import threading
-import uuid
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
-from torch_npu import _C
+from torch_npu import _C, _drafts
 from torch_npu.reporting import entries, explanations, listeners, render, source
 
 _FORMAT_VERSION = 1
 
 
-def _identity(problem: entries.Problem) -> Hashable:
-    """A changed argument fails a guard in each piece that graph breaks cut its function into. That is one problem."""
-    if isinstance(problem, entries.Recompile) and problem.new is not None:
-        return problem.filename, problem.function, problem.old, problem.new, problem.advice
-    return type(problem), problem.reason, problem.filename, problem.lineno, getattr(problem, "op", None)
+def _identities(problem: entries.Problem) -> list[Hashable]:
+    """A changed argument fails a guard in each piece that graph breaks cut its function into. That is one problem.
+
+    A problem is looked for by its first identity, and then known by all of them.
+    """
+    own = type(problem), problem.reason, problem.filename, problem.lineno, getattr(problem, "op", None)
+    if not isinstance(problem, entries.Recompile) or problem.new is None:
+        return [own]
+    shared = problem.filename, problem.function, problem.old, problem.new, problem.advice
+    return [shared] if problem.after_break else [(own, problem.new), shared]
 
 
 class Report:
@@ -39,7 +43,9 @@ class Report:
     def _add(self, entry: entries.Entry) -> None:
         entry = copy.copy(entry)
         with self._lock:
-            known = self._problems.setdefault(_identity(entry), entry) if isinstance(entry, entries.Problem) else None
+            known = None
+            if isinstance(entry, entries.Problem):
+                known, *_ = [self._problems.setdefault(identity, entry) for identity in _identities(entry)]
             if known is not None and known is not entry:
                 known.count += 1
                 if isinstance(known, entries.Fallback) and isinstance(entry, entries.Fallback):
@@ -70,22 +76,12 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes HTML, JSON or else text, as the suffix says. The file is replaced whole or not at all."""
-        target = Path(os.path.realpath(path))
         if Path(path).suffix.lower() in (".html", ".htm"):
             text = render.as_html(self._sections())
         else:
             text = (self.to_json() if Path(path).suffix.lower() == ".json" else str(self)) + "\n"
-        is_stream = target.exists() and not target.is_file()  # A terminal or a pipe cannot be replaced.
-        draft = Path(path) if is_stream else target.with_name(f".{uuid.uuid4().hex}.draft")
-        try:
+        with _drafts.replacing(path) as draft:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-            if not is_stream:
-                draft.replace(target)
-        except OSError as error:
-            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-        finally:
-            if not is_stream:
-                draft.unlink(missing_ok=True)
 
 
 def _note_fallback(op: str, reason: str, transferred_bytes: int) -> None:

@@ -1,0 +1,154 @@
+// torch_npu._C.deploy: writes, reads and runs .npu files.
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "csrc/aten/lowered_program.h"
+#include "csrc/backend/driver_instance.h"
+#include "csrc/backend/errors.h"
+#include "csrc/backend/streams.h"
+#include "csrc/backend/tensor_memory.h"
+#include "csrc/python/compile_bindings.h"
+#include "csrc/python/field_conversion.h"
+#include "csrc/runtime/deploy/model.h"
+
+namespace npu::python {
+namespace {
+
+namespace py = pybind11;
+using runtime::Model, runtime::ModelReader, runtime::ModelWriter;
+using Tensors = std::vector<at::Tensor>;
+
+template <class Call>
+decltype(auto) without_gil(const Call& call) {
+  const py::gil_scoped_release others_may_run;
+  return backend::translate_errors(call);
+}
+
+struct DeviceModel {
+  std::unique_ptr<Model> model;
+  c10::DeviceIndex device;
+
+  DeviceModel(const std::string& path, c10::DeviceIndex index) : device(index) {
+    model = without_gil([&] { return std::make_unique<Model>(backend::driver(), path, stream()); });
+  }
+  DeviceModel(const DeviceModel&) = delete;
+  DeviceModel& operator=(const DeviceModel&) = delete;
+  // In a forked child the driver's lock may be held for ever.
+  ~DeviceModel() {
+    if (backend::running_driver() == nullptr) std::ignore = model.release();
+  }
+
+  // Raises in a forked child.
+  runtime::Stream stream() const {
+    backend::driver();
+    return backend::current_stream(device);
+  }
+
+  // The inputs are contiguous, and on the device.
+  Tensors run(const Tensors& inputs) const {
+    return without_gil([&] {
+      const runtime::Stream current = stream();
+      std::vector<runtime::TensorType> types;
+      std::vector<runtime::Address> addresses;
+      for (const at::Tensor& input : inputs) {
+        const bool is_written = model->manifest().inputs.at(types.size()).is_written;
+        types.push_back({aten::to_dtype(input.scalar_type()), input.sizes().vec()});
+        addresses.push_back(is_written ? backend::write_address(input) : backend::read_address(input));
+      }
+      const auto plan = model->plan(types);
+      Tensors outputs;
+      for (const auto& [dtype, sizes] : plan->outputs) {
+        outputs.push_back(backend::empty_contiguous(sizes, aten::to_scalar_type(dtype), device));
+        addresses.push_back(backend::write_address(outputs.back()));
+      }
+      const std::span all(addresses);
+      model->launch(*plan, all.first(inputs.size()), all.subspan(inputs.size()), current);
+      return outputs;
+    });
+  }
+};
+
+// The bytes of one of the executable's derived constants.
+at::Tensor derive(const GuardedExecutable& executable, size_t index, const Tensors& sources, c10::DeviceIndex device) {
+  const Program& program = executable.pattern.executable.constants.at(index).program;
+  std::vector<uint64_t> words;
+  for (const at::Tensor& source : sources) words.push_back(backend::read_address(source));
+  const at::Tensor result = backend::empty_contiguous({program.arguments.back().size_bytes}, at::kByte, device);
+  words.push_back(backend::write_address(result));
+  without_gil([&] { aten::LoweredProgram({{program}}, "derived constant").launch(words, device); });
+  return result;
+}
+
+// For each: what tells it from others of the same sources, and those sources.
+py::list derived_constants(const GuardedExecutable& executable) {
+  py::list constants;
+  for (const auto& [program, sources] : executable.pattern.executable.constants) {
+    const py::bytes words(reinterpret_cast<const char*>(program.words.data()), std::span(program.words).size_bytes());
+    constants.append(py::make_tuple(words, sources));
+  }
+  return constants;
+}
+
+// The main program's memory plan and disassembly, or None if the guards refuse the facts.
+py::object describe(const GuardedExecutable& executable, const Dims& facts) {
+  const std::optional<Instance> instance = executable.instantiate(facts);
+  if (!instance) return py::none();
+  const Program& main = instance->executable.main;
+  return py::dict(py::arg("arguments") = to_plain(main.arguments), py::arg("arena_bytes") = main.arena_bytes,
+                  py::arg("disassembly") = to_plain(disassemble(main)));
+}
+
+py::dict read_model(const std::string& path) {
+  const ModelReader reader(path);
+  without_gil([&] { reader.read_data([](int64_t, std::span<const std::byte>) {}); });
+  py::dict model = to_plain(reader.manifest());
+  model["format_version"] = reader.header().format_version;
+  model["isa_version"] = reader.header().isa_version;
+  model["features"] = reader.header().features;
+  return model;
+}
+
+void bind_files(py::module_& module) {
+  py::register_local_exception_translator(
+      [](std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+        try {
+          std::rethrow_exception(std::move(thrown));
+        } catch (const std::system_error& error) {
+          PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code().value(), error.code().message()).ptr());
+        } catch (const runtime::BadModelFile& error) {
+          PyErr_SetObject(PyExc_RuntimeError, to_plain(std::string(error.what())).ptr());
+        }
+      });
+  module.def("read_model", read_model);
+  py::class_<ModelWriter>(module, "Writer")
+      .def(py::init<std::string>())
+      .def("add",
+           [](ModelWriter& self, const at::Tensor& blob) {
+             TORCH_CHECK(blob.is_cpu() && blob.is_contiguous(), "a blob must be contiguous, and on the CPU");
+             return self.add({static_cast<const std::byte*>(blob.const_data_ptr()), blob.nbytes()});
+           })
+      .def("finish", [](ModelWriter& self, py::handle plain) {
+        Manifest manifest;
+        from_plain(plain, manifest);
+        for (Variant& variant : manifest.variants) variant.executable.pattern.executable.constants.clear();
+        self.finish(manifest);
+      });
+}
+
+}  // namespace
+
+void bind_deployment(py::module_& module) {
+  bind_files(module);
+  module.def("derived_constants", derived_constants);
+  module.def("derive", derive);
+  module.def("describe", describe);
+  module.def("admits", [](const GuardedExecutable& executable, const Dims& facts) { return executable.admits(facts); });
+  py::class_<DeviceModel>(module, "Model")
+      .def(py::init<const std::string&, c10::DeviceIndex>())
+      .def("run", &DeviceModel::run)
+      .def("reset", [](const DeviceModel& self) { without_gil([&] { self.model->reset(self.stream()); }); })
+      .def_property_readonly("manifest", [](const DeviceModel& self) { return to_plain(self.model->manifest()); });
+}
+
+}  // namespace npu::python

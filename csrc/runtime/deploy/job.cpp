@@ -1,0 +1,99 @@
+#include "csrc/runtime/deploy/job.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace npu::runtime {
+namespace {
+
+std::mutex buffers_mutex;
+
+}  // namespace
+
+HostBuffer::HostBuffer(Driver& driver, std::span<std::byte> memory, bool is_writable)
+    : driver_(driver),
+      memory_(memory),
+      is_writable_(is_writable),
+      address_(driver.import_memory(memory, is_writable)) {}
+
+void HostBuffer::release() {
+  std::unique_lock lock(buffers_mutex);
+  if (std::exchange(is_released_, true)) return;
+  lock.unlock();
+  driver_.release_import(address_, uses_);
+}
+
+Job::Job(std::shared_ptr<Model> model, Driver& driver, Stream stream)
+    : model_(std::move(model)), driver_(driver), stream_(stream), input_types_(manifest().inputs.size()) {
+  for (const ModelInput& input : manifest().inputs) slots_.push_back({"input '" + input.name + "'", input.is_written});
+  for (const ModelOutput& output : manifest().outputs) slots_.push_back({"output '" + output.name + "'", true});
+}
+
+std::span<std::byte> Job::memory_of(const Slot& slot, const TensorType& type) {
+  const auto require = [&](bool holds, const char* problem) {
+    if (!holds) throw std::invalid_argument(slot.name + problem);
+  };
+  require(slot.buffer != nullptr, " is not bound");
+  require(!slot.is_written || slot.buffer->is_writable_, " is written, but its buffer is read-only");
+  const std::span<std::byte> memory = slot.buffer->memory_;
+  require(reinterpret_cast<uintptr_t>(memory.data()) % size_bytes(type.dtype) == 0, " is not aligned for its elements");
+  const int64_t needed = *tensor_bytes(type.dtype, type.sizes);
+  if (std::ssize(memory) < needed) {
+    throw std::invalid_argument(slot.name + " needs " + std::to_string(needed) + " bytes, but its buffer has " +
+                                std::to_string(memory.size()));
+  }
+  return memory.first(needed);
+}
+
+void Job::bind_input(size_t index, std::shared_ptr<HostBuffer> buffer, TensorType type) {
+  check_input(manifest(), index, type);
+  Slot slot{slots_[index].name, slots_[index].is_written, std::move(buffer)};
+  memory_of(slot, type);
+  if (type.sizes != input_types_[index].sizes) plan_ = nullptr;
+  slots_[index] = std::move(slot);
+  input_types_[index] = std::move(type);
+}
+
+void Job::bind_output(size_t index, std::shared_ptr<HostBuffer> buffer) {
+  slots_.at(input_types_.size() + index).buffer = std::move(buffer);
+}
+
+const std::vector<TensorType>& Job::output_types() {
+  if (!plan_) {
+    for (size_t index = 0; index < input_types_.size(); ++index) memory_of(slots_[index], input_types_[index]);
+    plan_ = model_->plan(input_types_);
+  }
+  return plan_->outputs;
+}
+
+Event Job::submit() {
+  const std::vector<TensorType>& outputs = output_types();
+  const size_t input_count = input_types_.size();
+  std::vector<std::span<std::byte>> memories;
+  std::vector<Address> addresses;
+  const std::lock_guard lock(buffers_mutex);
+  for (size_t index = 0; index < slots_.size(); ++index) {
+    const Slot& slot = slots_[index];
+    const std::span own = memory_of(slot, index < input_count ? input_types_[index] : outputs[index - input_count]);
+    if (slot.buffer->is_released_) throw std::invalid_argument(slot.name + " is bound to a buffer that was freed");
+    for (size_t other = 0; other < index; ++other) {
+      const std::span theirs = memories[other];
+      const bool overlap = std::max(own.data(), theirs.data(), std::less()) <
+                           std::min(own.data() + own.size(), theirs.data() + theirs.size(), std::less());
+      if (overlap && (slot.is_written || slots_[other].is_written)) {
+        throw std::invalid_argument(slot.name + " overlaps " + slots_[other].name);
+      }
+    }
+    memories.push_back(own);
+    addresses.push_back(slot.buffer->address_);
+  }
+  model_->launch(*plan_, std::span(addresses).first(input_count), std::span(addresses).subspan(input_count), stream_);
+  const Event end = driver_.record(stream_);
+  for (const Slot& slot : slots_) {
+    std::erase_if(slot.buffer->uses_, [&](const Event& use) { return use.stream == stream_; });
+    slot.buffer->uses_.push_back(end);
+  }
+  return end;
+}
+
+}  // namespace npu::runtime

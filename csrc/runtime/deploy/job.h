@@ -1,0 +1,58 @@
+// Runs a model on the host's own memory.
+#pragma once
+
+#include "csrc/runtime/deploy/model.h"
+
+namespace npu::runtime {
+
+// Host memory that the device can reach. Its methods and its runs are ordered by one lock for all buffers.
+class HostBuffer {
+ public:
+  HostBuffer(Driver& driver, std::span<std::byte> memory, bool is_writable);
+  HostBuffer(const HostBuffer&) = delete;
+  HostBuffer& operator=(const HostBuffer&) = delete;
+  ~HostBuffer() { release(); }
+
+  // Waits for the runs that use it, and ends the device's access.
+  void release();
+
+ private:
+  friend class Job;
+
+  Driver& driver_;
+  std::span<std::byte> memory_;
+  bool is_writable_;
+  Address address_;
+  bool is_released_ = false;
+  std::vector<Event> uses_;  // The last on each stream.
+};
+
+// Each method throws std::invalid_argument, naming the tensor, if a binding is wrong or missing.
+class Job {
+ public:
+  Job(std::shared_ptr<Model> model, Driver& driver, Stream stream);
+
+  const Manifest& manifest() const { return model_->manifest(); }
+  void bind_input(size_t index, std::shared_ptr<HostBuffer> buffer, TensorType type);
+  void bind_output(size_t index, std::shared_ptr<HostBuffer> buffer);
+  const std::vector<TensorType>& output_types();
+  Event submit();
+
+ private:
+  struct Slot {
+    std::string name;
+    bool is_written;
+    std::shared_ptr<HostBuffer> buffer;
+  };
+
+  static std::span<std::byte> memory_of(const Slot& slot, const TensorType& type);
+
+  std::shared_ptr<Model> model_;
+  Driver& driver_;
+  Stream stream_;
+  std::vector<Slot> slots_;  // The inputs, then the outputs.
+  std::vector<TensorType> input_types_;
+  std::shared_ptr<const Model::Plan> plan_;
+};
+
+}  // namespace npu::runtime

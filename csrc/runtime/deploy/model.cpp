@@ -1,0 +1,137 @@
+#include "csrc/runtime/deploy/model.h"
+
+#include <algorithm>
+
+#include "device_model/isa/fault.h"
+#include "device_model/isa/operand.h"
+
+namespace npu::runtime {
+namespace {
+
+constexpr size_t kKeptPlans = 64;
+
+Dims offsets_of(const std::vector<Blob>& states) {
+  Dims offsets{0};
+  for (const Blob& state : states) {
+    offsets.push_back(std::min(offsets.back() + round_up(state.size_bytes, kBlobAlignmentBytes), isa::kMaxElements));
+  }
+  return offsets;
+}
+
+}  // namespace
+
+Model::Model(Driver& driver, const std::string& path, Stream stream) : Model(driver, ModelReader(path), stream) {}
+
+Model::Model(Driver& driver, const ModelReader& reader, Stream stream)
+    : driver_(driver),
+      manifest_(reader.manifest()),
+      home_(stream),
+      data_(driver, static_cast<int64_t>(reader.header().data_bytes), stream),
+      state_offsets_(offsets_of(manifest_.states)),
+      state_(driver, state_offsets_.back(), stream) {
+  try {
+    for (const Variant& variant : manifest_.variants) plans_.push_back(make_plan(variant, variant.example));
+  } catch (const Fault& fault) {
+    reader.refuse(std::string("is malformed: ") + fault.what());
+  }
+  // A copy is on huge pages, which streaming weights depends on, and stays verified whatever happens to the file.
+  reader.read_data([&](int64_t offset, std::span<const std::byte> piece) {
+    driver.upload(data_.address() + offset, piece, stream);
+  });
+  reset(stream);
+  driver.synchronize(driver.record(stream));
+}
+
+std::shared_ptr<const Model::Plan> Model::make_plan(const Variant& variant, const Dims& dimensions) const {
+  const std::optional<Instance> instance = manifest_.instantiate(variant, dimensions);
+  if (!instance) return nullptr;
+  Plan plan{dimensions,
+            &variant,
+            driver_.load(instance->executable, "exported model"),
+            {},
+            instance->executable.main.arguments};
+  for (const int64_t result : variant.results) {
+    plan.outputs.push_back({instance->results[result].dtype, instance->results[result].sizes});
+  }
+  return std::make_shared<const Plan>(std::move(plan));
+}
+
+std::shared_ptr<const Model::Plan> Model::plan(std::span<const TensorType> inputs) {
+  const Dims dimensions = solve_dimensions(manifest_, inputs);
+  const std::lock_guard lock(mutex_);
+  const auto known = std::ranges::find(plans_, dimensions, &Plan::dimensions);
+  if (known != plans_.end()) {
+    plans_.splice(plans_.begin(), plans_, known);
+    return plans_.front();
+  }
+  for (const Variant& variant : manifest_.variants) {
+    if (std::shared_ptr<const Plan> made = make_plan(variant, dimensions)) {
+      if (plans_.size() >= kKeptPlans) plans_.pop_back();
+      return plans_.emplace_front(std::move(made));
+    }
+  }
+  std::string values;
+  for (size_t index = 0; index < dimensions.size(); ++index) {
+    values += (index > 0 ? ", " : "") + manifest_.dimensions[index].name + " = " + std::to_string(dimensions[index]);
+  }
+  throw std::invalid_argument("the model has no program for inputs with " + values);
+}
+
+void Model::enter(Stream stream) {
+  for (const Address address : {data_.address(), state_.address()}) {
+    if (stream != home_ && address != 0) driver_.record_stream(address, stream);
+  }
+  if (state_used_.capture == 0 && driver_.record(stream).capture == 0) driver_.wait(stream, state_used_);
+}
+
+void Model::launch(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs, Stream stream) {
+  std::list<Allocation> scratch;
+  std::vector<uint64_t> words;
+  words.reserve(plan.arguments.size());
+  for (const auto [kind, index] : plan.variant->bindings) {
+    switch (kind) {
+      case Binding::Kind::kInput:
+        words.push_back(inputs[index]);
+        break;
+      case Binding::Kind::kOutput:
+        words.push_back(outputs[index]);
+        break;
+      case Binding::Kind::kWeight:
+        words.push_back(data_.address() + manifest_.weights[index].offset_bytes);
+        break;
+      case Binding::Kind::kState:
+        words.push_back(state_.address() + state_offsets_[index]);
+        break;
+      case Binding::Kind::kScratch:
+        words.push_back(scratch.emplace_back(driver_, plan.arguments[words.size()].size_bytes, stream).address());
+        break;
+      case Binding::Kind::kUnused:
+        words.push_back(0);
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  enter(stream);
+  driver_.launch(*plan.executable, words, stream);
+  if (!manifest_.states.empty()) state_used_ = driver_.record(stream);
+}
+
+void Model::reset(Stream stream) {
+  static const auto zeros = std::make_shared<const std::vector<std::byte>>(256 << 10);
+  const std::lock_guard lock(mutex_);
+  enter(stream);
+  for (size_t index = 0; index < manifest_.states.size(); ++index) {
+    const Blob& first = manifest_.states[index];
+    const Address state = state_.address() + state_offsets_[index];
+    if (first.offset_bytes != Blob::kZeros) {
+      driver_.copy(state, data_.address() + first.offset_bytes, first.size_bytes, stream);
+      continue;
+    }
+    for (int64_t done = 0; done < first.size_bytes; done += std::ssize(*zeros)) {
+      const std::span piece = std::span(*zeros).first(std::min(std::ssize(*zeros), first.size_bytes - done));
+      driver_.upload(state + done, piece, stream, zeros);
+    }
+  }
+  if (!manifest_.states.empty()) state_used_ = driver_.record(stream);
+}
+
+}  // namespace npu::runtime

@@ -1,0 +1,89 @@
+#include "csrc/runtime/deploy/signature.h"
+
+#include <sstream>
+#include <stdexcept>
+
+namespace npu::runtime {
+namespace {
+
+template <class... Parts>
+[[noreturn]] void refuse(const ModelInput& input, const Parts&... parts) {
+  std::ostringstream message;
+  ((message << "input '" << input.name << "' ") << ... << parts);
+  throw std::invalid_argument(message.str());
+}
+
+// Nothing for a fixed size.
+std::optional<int64_t> solve(const Manifest& manifest, const ModelInput& input, size_t axis, int64_t size) {
+  const auto require = [&](bool holds, const auto&... bound) {
+    if (!holds) refuse(input, "has size ", size, " in dimension ", axis, ", which must be ", bound...);
+  };
+  const auto [index, scale, offset] = input.sizes[axis];
+  if (index < 0) {
+    require(size == offset, offset);
+    return std::nullopt;
+  }
+  const Dimension& dimension = manifest.dimensions[index];
+  const auto size_at = [&](int64_t value) {
+    return static_cast<int64_t>(std::min<__int128>(__int128{value} * scale + offset, INT64_MAX));
+  };
+  require(size >= size_at(dimension.least), "at least ", size_at(dimension.least));
+  require(size <= size_at(dimension.most), "at most ", size_at(dimension.most));
+  require((size - offset) % scale == 0, offset, " plus a multiple of ", scale);
+  return (size - offset) / scale;
+}
+
+}  // namespace
+
+const char* long_name(DType dtype) {
+  constexpr std::array kLongNames{"bool",  "uint8",   "int8",     "int16",   "int32",
+                                  "int64", "float16", "bfloat16", "float32", "float64"};
+  static_assert(kLongNames.size() == kDTypeBytes.size());
+  return kLongNames[static_cast<size_t>(dtype)];
+}
+
+void check_input(const Manifest& manifest, size_t index, const TensorType& given) {
+  const ModelInput& input = manifest.inputs.at(index);
+  if (given.dtype != input.dtype) {
+    refuse(input, "has dtype ", long_name(given.dtype), ", but must have dtype ", long_name(input.dtype));
+  }
+  if (given.sizes.size() != input.sizes.size()) {
+    refuse(input, "has rank ", given.sizes.size(), " (shape ", to_string(given.sizes), "), but must have rank ",
+           input.sizes.size());
+  }
+  if (!tensor_bytes(given.dtype, given.sizes)) refuse(input, "cannot have the shape ", to_string(given.sizes));
+  for (size_t axis = 0; axis < input.sizes.size(); ++axis) solve(manifest, input, axis, given.sizes[axis]);
+}
+
+Dims solve_dimensions(const Manifest& manifest, std::span<const TensorType> inputs) {
+  if (inputs.size() != manifest.inputs.size()) {
+    std::string names;
+    for (const ModelInput& input : manifest.inputs) names += (names.empty() ? "" : ", ") + input.name;
+    throw std::invalid_argument("the model takes " + std::to_string(manifest.inputs.size()) + " inputs (" + names +
+                                "), but was given " + std::to_string(inputs.size()));
+  }
+  Dims values(manifest.dimensions.size(), -1);
+  std::vector<std::pair<size_t, size_t>> choosers(values.size());  // An input and its axis.
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    check_input(manifest, index, inputs[index]);
+    const ModelInput& input = manifest.inputs[index];
+    for (size_t axis = 0; axis < input.sizes.size(); ++axis) {
+      const int64_t size = inputs[index].sizes[axis];
+      const std::optional<int64_t> value = solve(manifest, input, axis, size);
+      const auto [dimension, scale, offset] = input.sizes[axis];
+      if (!value || values[dimension] == *value) continue;
+      if (values[dimension] >= 0) {
+        const auto [other, other_axis] = choosers[dimension];
+        refuse(input, "has size ", size, " in dimension ", axis, ", which must be ",
+               static_cast<int64_t>(__int128{values[dimension]} * scale + offset), " because input '",
+               manifest.inputs[other].name, "' has size ", inputs[other].sizes[other_axis], " in dimension ",
+               other_axis);
+      }
+      values[dimension] = *value;
+      choosers[dimension] = {index, axis};
+    }
+  }
+  return values;
+}
+
+}  // namespace npu::runtime

@@ -1,0 +1,21 @@
+// Checks tensors against a model's inputs. Each function throws std::invalid_argument, naming the input and the bound.
+#pragma once
+
+#include "device_model/program/manifest.h"
+
+namespace npu::runtime {
+
+struct TensorType {
+  DType dtype = DType::kF32;
+  Dims sizes;
+};
+
+// As NumPy and PyTorch say it: "float32".
+const char* long_name(DType dtype);
+
+// What can be told of one input alone.
+void check_input(const Manifest& manifest, size_t index, const TensorType& given);
+// The value of each of the model's dimensions.
+Dims solve_dimensions(const Manifest& manifest, std::span<const TensorType> inputs);
+
+}  // namespace npu::runtime

@@ -1,0 +1,152 @@
+// What a .npu file says about its model. The order of the fields is the file format: see docs/file-format.md.
+#pragma once
+
+#include "device_model/program/guarded_executable.h"
+
+namespace npu {
+
+// A size that the inputs choose. These are the facts of the model's executables.
+struct Dimension {
+  std::string name;
+  int64_t least = 1;
+  int64_t most = 1;
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("name", self.name);
+    visit("least", self.least);
+    visit("most", self.most);
+  }
+};
+
+// `scale * dimension + offset`, or `offset` alone if there is no dimension.
+struct Extent {
+  int64_t dimension = -1;
+  int64_t scale = 0;
+  int64_t offset = 0;
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("dimension", self.dimension);
+    visit("scale", self.scale);
+    visit("offset", self.offset);
+  }
+};
+
+// Like every tensor of a model, it is row-major with no gaps.
+struct ModelInput {
+  std::string name;
+  DType dtype = DType::kF32;
+  std::vector<Extent> sizes;
+  bool is_written = false;
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("name", self.name);
+    visit("dtype", self.dtype);
+    visit("sizes", self.sizes);
+    visit("is_written", self.is_written);
+  }
+};
+
+struct ModelOutput {
+  std::string name;
+  DType dtype = DType::kF32;
+  Dims sizes;  // -1 where the inputs decide.
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("name", self.name);
+    visit("dtype", self.dtype);
+    visit("sizes", self.sizes);
+  }
+};
+
+// A weight, or the first value of a state.
+struct Blob {
+  static constexpr int64_t kZeros = -1;
+
+  std::string name;
+  int64_t offset_bytes = 0;  // In the file's data. A state may be kZeros instead.
+  int64_t size_bytes = 0;
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("name", self.name);
+    visit("offset_bytes", self.offset_bytes);
+    visit("size_bytes", self.size_bytes);
+  }
+};
+
+// What an argument of an executable is.
+struct Binding {
+  enum class Kind : uint8_t { kUnused, kInput, kOutput, kWeight, kState, kScratch };
+
+  Kind kind = Kind::kUnused;
+  int64_t index = 0;
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("kind", self.kind);
+    visit("index", self.index);
+  }
+};
+template <>
+inline constexpr std::array kNames<Binding::Kind>{"unused", "input", "output", "weight", "state", "scratch"};
+
+// The program for some of the sizes that the dimensions allow. It has no derived constants: those are weights here.
+struct Variant {
+  GuardedExecutable executable;
+  std::vector<Binding> bindings;
+  Dims results;  // For each output, which of the executable's results it is.
+  Dims example;  // Dimensions that its guards admit.
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("executable", self.executable);
+    visit("bindings", self.bindings);
+    visit("results", self.results);
+    visit("example", self.example);
+  }
+};
+
+struct Manifest {
+  std::string target;
+  std::string producer;
+  std::string front_end;  // JSON, which only the front end reads: how its callers nest the inputs and outputs.
+  std::vector<Dimension> dimensions;
+  std::vector<ModelInput> inputs;
+  std::vector<ModelOutput> outputs;
+  std::vector<Blob> weights;
+  std::vector<Blob> states;
+  std::vector<Variant> variants;
+
+  std::vector<uint64_t> encode() const;
+  // Throws Fault unless the words are a manifest whose parts fit each other and `data_bytes` of data, and each variant
+  // is a valid program at its example.
+  static Manifest decode(std::span<const uint64_t> words, int64_t data_bytes);
+
+  // Nothing if its guards refuse the dimensions. Throws Fault if the program does not fit the model's outputs.
+  std::optional<Instance> instantiate(const Variant& variant, DimsView values) const;
+
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit&& visit) {
+    visit("target", self.target);
+    visit("producer", self.producer);
+    visit("front_end", self.front_end);
+    visit("dimensions", self.dimensions);
+    visit("inputs", self.inputs);
+    visit("outputs", self.outputs);
+    visit("weights", self.weights);
+    visit("states", self.states);
+    visit("variants", self.variants);
+  }
+};
+
+// Every blob starts at a multiple of this.
+inline constexpr int64_t kBlobAlignmentBytes = 64;
+
+// Of a row-major tensor. Nothing if a size is negative, or there are too many axes or elements for the device.
+std::optional<int64_t> tensor_bytes(DType dtype, DimsView sizes);
+
+}  // namespace npu

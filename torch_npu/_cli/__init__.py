@@ -1,0 +1,47 @@
+"""The ``npu`` command."""
+
+import argparse
+import sys
+
+from torch_npu._cli import files, run
+
+
+def main() -> object:
+    parser = argparse.ArgumentParser(prog="npu", description="Tools for the emulated NPU.", allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, action: object, summary: str, usage: str | None = None) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
+        added.set_defaults(perform=action)
+        return added
+
+    summary = "run a script, and report its graphs, graph breaks, recompiles and CPU fallbacks"
+    running = command("run", None, summary, "npu run SCRIPT [--report FILE] [[--] ARGUMENT ...]")
+    running.add_argument("script", metavar="SCRIPT", help="it receives the other arguments, and all that follow --")
+    running.add_argument("--report", metavar="FILE", help="as .html, .json or text (default: text on standard error)")
+
+    compiling = command("compile", files.compile_program, "turn a file from torch.export.save into a .npu file")
+    compiling.add_argument("program", metavar="MODEL.pt2", help="torch.export.load may run code from it")
+    compiling.add_argument("-o", "--output", metavar="MODEL.npu", help="default: beside the program")
+
+    inspecting = command("inspect", files.inspect, "verify a .npu file, and show its signature and memory plan")
+    inspecting.add_argument("model", metavar="MODEL.npu")
+    inspecting.add_argument("--disassembly", action="store_true", help="show each program's buffers and instructions")
+    inspecting.add_argument("--json", action="store_true", help="give everything as JSON")
+
+    cache = command("cache", files.cache, "list the compile cache, or clear it")
+    cache.add_argument("action", nargs="?", choices=["list", "clear"], default="list")
+
+    given = sys.argv[1:]
+    if given[:1] == ["run"]:
+        end = given.index("--") if "--" in given else len(given)
+        settings, others = parser.parse_known_args(given[:end])
+        return run.run(running, settings, others + given[end + 1 :])
+    settings = parser.parse_args(given)
+    try:
+        settings.perform(settings)
+    except BrokenPipeError:
+        sys.stdout = None  # The reader has had enough, and nothing is left to flush.
+    except (OSError, RuntimeError, ValueError) as error:
+        return f"npu: {error}"
+    return 0

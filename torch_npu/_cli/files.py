@@ -1,0 +1,51 @@
+"""``npu cache``, ``npu compile`` and ``npu inspect``."""
+
+import argparse
+import json
+import logging
+import time
+import zipfile
+from pathlib import Path
+
+import torch
+
+import torch_npu
+from torch_npu._cache_folder import CacheFolder
+from torch_npu.deploy import inspection
+
+
+def compile_program(settings: argparse.Namespace) -> None:
+    source = Path(settings.program)
+    target = Path(settings.output or source.with_suffix(".npu"))
+    with source.open("rb") as file:
+        if target.exists() and target.samefile(source):
+            raise ValueError(f"the model would replace {source}")
+        if not zipfile.is_zipfile(file):
+            raise ValueError(f"{source} is not a file from torch.export.save")
+        file.seek(0)
+        logging.getLogger("torch.export").setLevel(logging.ERROR)  # It logs a traceback before it raises.
+        try:
+            program = torch.export.load(file)
+        except Exception as error:
+            raise ValueError(f"torch.export.load cannot read {source}: {error.__context__ or error}") from error
+    torch_npu.export(program, target)
+    print(f"Wrote {target}, {target.stat().st_size:,} bytes")
+
+
+def inspect(settings: argparse.Namespace) -> None:
+    model = inspection.inspect(settings.model)
+    print(json.dumps(model, indent=2) if settings.json else inspection.as_text(model, settings.disassembly))
+
+
+def cache(settings: argparse.Namespace) -> None:
+    action, folder = settings.action, CacheFolder.from_environment()
+    files = folder.clear() if action == "clear" else folder.files()
+    for file in files if action == "list" else ():
+        entry = folder.read(file)
+        source = "(damaged or unfinished)" if entry is None else ascii(entry.source)[1:-1]
+        used = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.used))
+        print(f"{file.path.name[:12]}  {used}  {file.size_bytes:>11,} bytes  {source}")
+    total = (
+        f"{len(files)} {'entry' if len(files) == 1 else 'entries'}, {sum(file.size_bytes for file in files):,} bytes"
+    )
+    print(f"Removed {total}, from {folder.path}" if action == "clear" else f"{total}, in {folder.path}")

@@ -1,0 +1,20 @@
+"""Which ops reach the op table in PyTorch's own terms for them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_npu.compiler import lowering
+
+
+@functools.cache
+def _all_but_lowered() -> dict[Any, Callable[..., Any]]:
+    table = torch.export.default_decompositions().materialize()
+    return {op: function for op, function in table.items() if not lowering.is_in_table(op)}
+
+
+def for_export() -> dict[Any, Callable[..., Any]]:
+    """An exported model has no eager mode to leave an op to, so every op that has no lowering is decomposed."""
+    return dict(_all_but_lowered())

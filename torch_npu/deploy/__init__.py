@@ -1,0 +1,1 @@
+"""Writes, loads and inspects ``.npu`` files. Private."""

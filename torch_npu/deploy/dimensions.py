@@ -1,0 +1,64 @@
+"""The sizes that an exported program leaves to its inputs."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import sympy
+import torch
+
+from torch_npu.compat.private_compile import expression_of, traced_value
+
+UNBOUNDED = 1 << 48
+_DENSE_PROBES = 2048
+_MAX_CORNERS = 4096
+
+Point = tuple[int, ...]
+
+
+class Dimensions:
+    def __init__(self, ranges: Mapping[sympy.Symbol, Any]) -> None:
+        self._ranges = ranges
+        self._symbols: list[sympy.Symbol] = []
+        self.described: list[dict[str, Any]] = []
+        self.example: Point = ()
+
+    def extent(self, name: str, size: int | torch.SymInt) -> dict[str, int]:
+        """The size as the file states it. ``name`` is where it stands among the inputs."""
+        expression = expression_of(size) if isinstance(size, torch.SymInt) else sympy.Integer(size)
+        if not expression.free_symbols:
+            return {"dimension": -1, "scale": 0, "offset": int(expression)}
+        symbol = min(expression.free_symbols, key=str)
+        offset = expression.subs(symbol, 0)
+        scale = sympy.expand((expression - offset) / symbol)
+        if not (scale.is_Integer and offset.is_Integer and scale > 0) or traced_value(size) is None:
+            raise ValueError(f"{name} is {expression}, but a size must be a multiple of one dimension plus an integer.")
+        if symbol not in self._symbols:
+            bounds = self._ranges.get(symbol)
+            # As in torch.export, a lower bound of 2 is only what tracing assumed.
+            least = int(bounds.lower) if bounds is not None and bounds.lower > 2 else 1
+            most = int(min(bounds.upper, UNBOUNDED)) if bounds is not None else UNBOUNDED
+            self._symbols.append(symbol)
+            spelled = name if expression == symbol else f"({name} - {offset}) / {scale}"
+            self.described.append({"name": spelled, "least": least, "most": most})
+            self.example += ((traced_value(size) - int(offset)) // int(scale),)
+        return {"dimension": self._symbols.index(symbol), "scale": int(scale), "offset": int(offset)}
+
+    def describe(self, point: Point) -> str:
+        return ", ".join(
+            f"{dimension['name']} = {value}" for dimension, value in zip(self.described, point, strict=True)
+        )
+
+    def probes(self) -> Iterator[Point]:
+        """The example, and then points at which the guards of the programs for earlier ones may fail."""
+        yield self.example
+        ranges = [range(dimension["least"], dimension["most"] + 1) for dimension in self.described]
+        large = [(1 << power) + step for power in range(11, 17) for step in (-1, 0, 1)]
+        for axis, values in enumerate(ranges):
+            for value in (*values[:_DENSE_PROBES], *filter(values.__contains__, large)):
+                yield (*self.example[:axis], value, *self.example[axis + 1 :])
+        corners = [
+            dict.fromkeys((example, *values[:4], *(values[-1:] if values[-1] <= large[-1] else ())))
+            for example, values in zip(self.example, ranges, strict=True)
+        ]
+        yield from itertools.islice(itertools.product(*corners), _MAX_CORNERS)

@@ -1,0 +1,76 @@
+"""What ``npu inspect`` shows."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from torch_npu import _drafts
+from torch_npu._C import deploy
+from torch_npu.deploy.dtypes import DTYPES
+
+_UNBOUNDED = 1 << 48
+
+
+def _size(extent: dict[str, int]) -> int | str:
+    if extent["dimension"] < 0:
+        return extent["offset"]
+    scale = f"{extent['scale']}*" * (extent["scale"] != 1)
+    return f"{scale}d{extent['dimension']}" + f"{extent['offset']:+}" * bool(extent["offset"])
+
+
+def _tensor(described: dict[str, Any], shape: list[object]) -> dict[str, Any]:
+    return {"name": described["name"], "dtype": str(DTYPES[described["dtype"]]).removeprefix("torch."), "shape": shape}
+
+
+def _program(variant: dict[str, Any]) -> dict[str, Any]:
+    plan = deploy.describe(variant["executable"], variant["example"])
+    assert plan is not None
+    pairs = zip(variant["bindings"], plan["arguments"], strict=True)
+    buffers = [binding | {"size_bytes": argument["size_bytes"]} for binding, argument in pairs]
+    return {"example": variant["example"], "arena_bytes": plan["arena_bytes"], "buffers": buffers} | {
+        "disassembly": plan["disassembly"].splitlines()
+    }
+
+
+def inspect(path: str) -> dict[str, Any]:
+    """Verifies the file, without starting the device."""
+    with _drafts.naming(path):
+        model = deploy.read_model(os.fsencode(path))
+    return {
+        **{key: model[key] for key in ("format_version", "isa_version", "features", "target", "producer")},
+        "dimensions": [
+            each | {"most": each["most"] if each["most"] < _UNBOUNDED else None} for each in model["dimensions"]
+        ],
+        "inputs": [_tensor(x, [*map(_size, x["sizes"])]) | {"is_written": x["is_written"]} for x in model["inputs"]],
+        "outputs": [_tensor(y, [None if size < 0 else size for size in y["sizes"]]) for y in model["outputs"]],
+        "weights": model["weights"],
+        "states": model["states"],
+        "programs": [_program(variant) for variant in model["variants"]],
+    }
+
+
+def _lines(model: dict[str, Any], with_disassembly: bool) -> Iterator[str]:
+    yield f"Format {model['format_version']}, instruction set {model['isa_version']}, target {model['target']}"
+    yield f"Made by {model['producer']}"
+    for title in ("inputs", "outputs"):
+        yield f"{title.capitalize()}:"
+        for index, tensor in enumerate(model[title]):
+            shape = ", ".join("?" if size is None else str(size) for size in tensor["shape"])
+            note = ", updated in place" * tensor.get("is_written", False)
+            yield f"  {index}  {tensor['name']}: {tensor['dtype']} [{shape}]{note}"
+    for index, dimension in enumerate(model["dimensions"]):
+        most = "up" if dimension["most"] is None else f"to {dimension['most']}"
+        yield f"d{index} is {dimension['name']}, from {dimension['least']} {most}"
+    for title in ("weights", "states"):
+        total_bytes = sum(blob["size_bytes"] for blob in model[title])
+        yield f"{title.capitalize()}: {len(model[title])}, of {total_bytes:,} bytes"
+    for index, program in enumerate(model["programs"]):
+        at = ", ".join(f"d{axis} = {value}" for axis, value in enumerate(program["example"]))
+        yield f"Program {index}{f', at {at}' * bool(at)}: an arena of {program['arena_bytes']:,} bytes"
+        yield from (f"  {line}" for line in program["disassembly"] if with_disassembly)
+
+
+def as_text(model: dict[str, Any], with_disassembly: bool) -> str:
+    """Names come from the file, so what a terminal would act on is escaped."""
+    lines = _lines(model, with_disassembly)
+    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)

@@ -1,0 +1,66 @@
+"""A ``.npu`` file as a Python callable."""
+
+import json
+import os
+from typing import Any
+
+import torch
+
+from torch_npu import _drafts, npu
+from torch_npu._C import deploy
+from torch_npu.deploy import structure
+from torch_npu.deploy.dtypes import DTYPES, NAMES
+
+
+class LoadedModel:
+    """Takes the arguments that the program was exported with. It tracks no gradients."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._device = torch.device("npu", npu.current_device())
+        with _drafts.naming(path):
+            self._model = deploy.Model(os.fsencode(path), self._device.index)
+        manifest = self._model.manifest
+        self._inputs = manifest["inputs"]
+        self._names = [each["name"] for each in self._inputs]
+        try:
+            self._structure = json.loads(manifest["front_end"])["torch"]
+            self._outputs = structure.OutputNesting(self._structure)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise RuntimeError(f"{os.fspath(path)} is malformed: its call structure cannot be read") from error
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        """The outputs are on the NPU if any input is, and otherwise on the CPU."""
+        leaves = structure.leaves_by_path(self._structure["arguments"], args, kwargs)
+        given = structure.select_inputs(self._structure, self._names, leaves)
+        sent = [self._send(tensor, declared, given) for tensor, declared in zip(given, self._inputs, strict=True)]
+        outputs = self._model.run(sent)
+        for tensor, copy, declared in zip(given, sent, self._inputs, strict=True):
+            if declared["is_written"]:
+                self._write_back(tensor, copy)
+        return self._outputs.nest([output.cpu() for output in outputs] if all(x.is_cpu for x in given) else outputs)
+
+    def reset(self) -> None:
+        """Gives the buffers that the program changes, such as a key-value cache, their exported values."""
+        self._model.reset()
+
+    def _send(self, tensor: torch.Tensor, declared: dict[str, Any], given: list[torch.Tensor]) -> torch.Tensor:
+        name = declared["name"]
+        if tensor.dtype not in NAMES:
+            raise ValueError(
+                f"input {name!r} has dtype {tensor.dtype}, but must have dtype {DTYPES[declared['dtype']]}"
+            )
+        if not (tensor.is_cpu or tensor.device == self._device) or tensor.layout != torch.strided:
+            raise ValueError(f"input {name!r} must be a strided tensor on the CPU or on {self._device}")
+        sent = tensor.detach().resolve_neg().contiguous().to(self._device)
+        if declared["is_written"] and not tensor.is_cpu:
+            storage = tensor.untyped_storage().data_ptr()
+            if sum(other.untyped_storage().data_ptr() == storage for other in given) > 1:
+                return sent.clone()
+        return sent
+
+    @staticmethod
+    def _write_back(tensor: torch.Tensor, copy: torch.Tensor) -> None:
+        if copy.data_ptr() == tensor.data_ptr():
+            torch.autograd.graph.increment_version(tensor)
+        else:
+            tensor.detach().copy_(copy)
