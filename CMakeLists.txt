@@ -26,6 +26,12 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 find_package(Threads REQUIRED)
 include(cmake/dependencies.cmake)
 
+# Most of a small file's build time goes to its headers, so up to `count` files are compiled as one. Their private
+# names must therefore differ.
+function(compile_in_batches target count)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${count})
+endfunction()
+
 add_subdirectory(device_model)
 add_subdirectory(compiler)
 add_subdirectory(csrc)

@@ -4,6 +4,8 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 # Each test process may need 8 GB.
 TEST_JOBS ?= 2
+CLANG ?= clang++
+FUZZ_SECONDS ?= 600
 
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
@@ -16,7 +18,7 @@ CPP_FILES = $(shell find compiler csrc device_model examples tests -name '*.cpp'
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build extension demo test lint format bench clean system-packages configure
+.PHONY: build extension demo test lint format bench fuzz clean system-packages configure
 
 build: configure
 	cmake --build $(BUILD)
@@ -34,13 +36,29 @@ test: build
 bench: build
 	$(BIN)/python tests/benchmarks/run.py
 
+# Needs Clang 16 or later, with its sanitizers' libraries. Use -j2 to fuzz both at once.
+fuzz: fuzz-manifest fuzz-npy
+
+fuzz-%: build/fuzz/seeds
+	cd build/fuzz && tests/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -timeout=20 -print_final_stats=1 seeds/$*
+
+.PHONY: build/fuzz/seeds
+build/fuzz/seeds: extension
+	cmake -S . -B build/fuzz -GNinja -DNPU_BUILD_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) \
+	  -DCMAKE_CXX_FLAGS='-gline-tables-only -fsanitize=address,fuzzer-no-link -DHWY_COMPILE_ONLY_STATIC'
+	cmake --build build/fuzz --target fuzz_manifest fuzz_npy
+	$(BIN)/python tests/fuzz/seeds.py $@
+
 # clang-tidy needs the generated headers, hence the build.
 lint: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
-	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy -p $(BUILD) --quiet
+	@$(BIN)/python -c 'import json, sys; print(*{unit["file"] for unit in json.load(sys.stdin)}, sep="\n")' \
+	  < $(BUILD)/compile_commands.json | grep -Ev '/(generated|_deps)/' | sort | \
+	  xargs -d '\n' -P $(JOBS) -n 1 $(BIN)/clang-tidy -p $(BUILD) --config-file .clang-tidy --quiet
+	$(BIN)/clang-tidy --quiet examples/classify.c -- -Icsrc/runtime/include
 
 format: $(VENV)/.installed
 	$(BIN)/ruff check --fix-only .

@@ -6,10 +6,19 @@ add_custom_command(
   DEPENDS ${isa}/generate.py ${isa}/isa.toml
   COMMENT "Expanding the ISA table for the compiler")
 
-file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS *.cpp)
-add_library(npu_compiler STATIC ${compiler_sources} ${sized_instructions})
+file(GLOB pipeline_sources CONFIGURE_DEPENDS *.cpp plan/*.cpp)
+add_library(npu_compiler STATIC ${pipeline_sources})
 target_link_libraries(npu_compiler PUBLIC npu_isa)
+add_custom_target(npu_sized_instructions DEPENDS ${sized_instructions})
+
+foreach(folder ir lower passes)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(npu_${folder} OBJECT ${sources})
+  target_link_libraries(npu_${folder} PRIVATE npu_isa)
+  add_dependencies(npu_${folder} npu_sized_instructions)
+  compile_in_batches(npu_${folder} 9)
+  target_sources(npu_compiler PRIVATE $<TARGET_OBJECTS:npu_${folder}>)
+endforeach()
 
 # Lowerings run once for each shape, and are most of the library's build time.
-file(GLOB lowering_sources CONFIGURE_DEPENDS lower/*.cpp)
-set_source_files_properties(${lowering_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+target_compile_options(npu_lower PRIVATE $<$<CONFIG:Release>:-Og>)

@@ -94,9 +94,9 @@ class Pipeline {
 }  // namespace
 
 std::vector<std::string> optional_passes() {
-  return {"simplify",          "share_subexpressions", "remove_dead_code", "fuse_attention",
-          "merge_projections", "use_winograd",         "pack_weights",     "fold_constants",
-          "elide_copies",      "fuse_programs",        "reuse_memory"};
+  return {"simplify",       "share_subexpressions", "remove_dead_code", "fuse_attention",
+          "use_integers",   "merge_projections",    "use_winograd",     "pack_weights",
+          "fold_constants", "elide_copies",         "fuse_programs",    "reuse_memory"};
 }
 
 Compilation compile(Graph graph, const OriginNames& origins, const Options& options) {
@@ -107,6 +107,7 @@ Compilation compile(Graph graph, const OriginNames& origins, const Options& opti
   pipeline.check("import", graph);
   pipeline.clean(graph);
   pipeline.run_and_clean("fuse_attention", fuse_attention, graph);
+  pipeline.run_and_clean("use_integers", use_integers, graph);
   pipeline.run_and_clean("merge_projections", merge_projections, graph);
   pipeline.run_and_clean("use_winograd", use_winograd, graph);
   pipeline.run_and_clean("expand_composites", expand_composites, graph);

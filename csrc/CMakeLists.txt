@@ -2,6 +2,7 @@ set(NPU_EXTENSION_DIR ${PROJECT_SOURCE_DIR}/torch_npu CACHE PATH "The package fo
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp runtime/deploy/*.cpp)
 add_library(npu_runtime STATIC ${runtime_sources} runtime/runner/npy.cpp)
+compile_in_batches(npu_runtime 7)
 target_link_libraries(npu_runtime PUBLIC npu_device)
 target_include_directories(npu_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 

@@ -5,6 +5,7 @@ function(add_suite folder)
     return()
   endif()
   add_executable(${folder}_tests ${sources})
+  compile_in_batches(${folder}_tests 7)
   target_link_libraries(${folder}_tests PRIVATE ${ARGN} GTest::gtest_main)
   # References are compared to the bit, so the host compiler must not fuse their multiplies with adds.
   target_compile_options(${folder}_tests PRIVATE -O1 -ffp-contract=off)
@@ -14,6 +15,7 @@ endfunction()
 
 add_suite(device_model npu_device)
 add_suite(runtime npu_runtime npu)
+target_sources(runtime_tests PRIVATE fuzz/targets.cpp)
 target_compile_definitions(runtime_tests PRIVATE NPU_SAMPLE_MODEL="${CMAKE_CURRENT_SOURCE_DIR}/compat/model_v1.npu")
 add_suite(compiler npu_compiler npu_runtime)
 
@@ -24,3 +26,11 @@ add_test(NAME isa_page_is_current
 file(GLOB benchmark_sources CONFIGURE_DEPENDS benchmarks/*.cpp)
 add_executable(engine_benchmarks ${benchmark_sources})
 target_link_libraries(engine_benchmarks PRIVATE npu_runtime benchmark::benchmark_main)
+
+# These need Clang. See `make fuzz`.
+foreach(target manifest npy)
+  add_executable(fuzz_${target} EXCLUDE_FROM_ALL fuzz/entry.cpp fuzz/targets.cpp)
+  target_compile_definitions(fuzz_${target} PRIVATE NPU_FUZZ_TARGET=${target})
+  target_link_libraries(fuzz_${target} PRIVATE npu_runtime)
+  target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+endforeach()

@@ -13,6 +13,12 @@ import torch_npu
 os.environ["TORCH_NPU_DEVICE_COUNT"] = "2"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    """For the fixtures that compile before a test has a folder of its own."""
+    os.environ["TORCH_NPU_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def fresh_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TORCH_NPU_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex))

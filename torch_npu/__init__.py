@@ -17,6 +17,7 @@ from torch_npu._stats import reset_stats, stats  # noqa: E402
 from torch_npu.comparison.result import compare  # noqa: E402
 from torch_npu.compat.ascend import npu_fusion_attention  # noqa: E402, F401
 from torch_npu.deploy.api import export, load  # noqa: E402
+from torch_npu.quantization.api import quantize  # noqa: E402
 from torch_npu.reporting.report import report  # noqa: E402
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "npu",
     "profile",
+    "quantize",
     "report",
     "reset_stats",
     "stats",

@@ -41,6 +41,10 @@ struct AttributePrinter {
     constexpr std::array kMethods{"direct", "depthwise", "winograd"};
     out << ' ' << convolution.window << ' ' << kMethods[static_cast<size_t>(convolution.method)];
   }
+  void operator()(const op::Dequantize& dequantize) const { out << " blocks=" << to_string(dequantize.blocks); }
+  void operator()(const op::IntegerConvolution& convolution) const {
+    out << ' ' << convolution.window << " zero_point=" << convolution.zero_point;
+  }
   void operator()(const op::Attention& attention) const {
     out << " scale=" << attention.scale << (attention.causal ? " causal" : "");
   }

@@ -123,6 +123,7 @@ class Backpropagation {
   }
 
   void pass_on(Value value, Value seed) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the graph grows below, which moves its nodes.
     const Node node = value.node();
     std::vector<Value> inputs;
     inputs.reserve(node.inputs.size());

@@ -1,6 +1,7 @@
 // The graph IR: tensors as values, in topological order, with no layout until assign_layouts gives them one.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -79,7 +80,7 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-// Softmax and Pad are kept whole for other passes to recognise, until expand_composites.
+// Softmax, Pad and Dequantize are kept whole for other passes to recognise, until expand_composites.
 struct Softmax {
   static constexpr const char* kName = "softmax";
   int64_t axis = 0;
@@ -92,6 +93,15 @@ struct Pad {
   Shape before;
   uint64_t bits = 0;
   bool operator==(const Pad&) const = default;
+};
+
+// `(codes - zeros) * scales`, from the inputs codes, scales and zeros, which have its shape.
+struct Dequantize {
+  static constexpr const char* kName = "dequantize";
+  Dims blocks;  // How many neighbours along each axis share their scale and zero. 0 is all of them.
+  bool has_whole_zeros = true;
+  std::optional<int64_t> least_nibble;  // If every code is known to be from this to 15 more.
+  bool operator==(const Dequantize&) const = default;
 };
 
 // Input i is the box at `starts[i]`. The boxes cover the result once.
@@ -136,6 +146,20 @@ struct Convolution {
   bool operator==(const Convolution&) const = default;
 };
 
+struct IntegerConvolution {
+  static constexpr const char* kName = "integer_convolution";
+  isa::Window window;
+  Size out_height = 1;
+  Size out_width = 1;
+  int64_t zero_point = 0;
+  bool operator==(const IntegerConvolution&) const = default;
+};
+
+struct ScaledMatmul {
+  static constexpr const char* kName = "scaled_matmul";
+  bool operator==(const ScaledMatmul&) const = default;
+};
+
 struct Attention {
   static constexpr const char* kName = "attention";
   float scale = 1;
@@ -175,7 +199,7 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
-// The same values in the node's own layout. Only assign_layouts makes these.
+// The same values in memory of their own, in row-major order. Only passes make these.
 struct Copy {
   static constexpr const char* kName = "copy";
   bool operator==(const Copy&) const = default;
@@ -185,7 +209,8 @@ struct Copy {
 
 using Op = std::variant<op::Input, op::Constant, op::Iota, op::Reshape, op::View, op::Map, op::Reduce, op::Scan,
                         op::Softmax, op::Pad, op::Assemble, op::Gather, op::Pack, op::Pool, op::Matmul, op::Convolution,
-                        op::Attention, op::WideMatmul, op::Sort, op::Random, op::Scatter, op::Copy>;
+                        op::Attention, op::WideMatmul, op::Sort, op::Random, op::Scatter, op::Copy, op::Dequantize,
+                        op::IntegerConvolution, op::ScaledMatmul>;
 
 // Where a node's elements are: in the buffer of `owner`, which is the node itself unless it is a view or a reshape.
 struct Layout {

@@ -92,6 +92,17 @@ struct Rules {
     return takes(2) && input(0).rank() == 4 && input(1).rank() == 4 && node.rank() == 3 &&
            node.shape[1] == input(0).shape[0] * op.out_height * op.out_width;
   }
+  bool operator()(const op::Dequantize& op) const {
+    return takes(3) && std::ssize(op.blocks) == node.rank() && node.dtype == DType::kF32 &&
+           std::ranges::all_of(node.inputs, [&](NodeId id) { return graph[id].shape == node.shape; });
+  }
+  bool operator()(const op::IntegerConvolution& op) const {
+    return takes(4) && input(0).rank() == 4 && node.rank() == 3 && node.dtype == DType::kI32 &&
+           node.shape[1] == input(0).shape[0] * op.out_height * op.out_width;
+  }
+  bool operator()(const op::ScaledMatmul& /*op*/) const {
+    return takes(4) && input(0).rank() == 2 && node.rank() == 2 && node.shape[0] == input(0).shape[0];
+  }
   bool operator()(const op::Attention& op) const {
     return takes(3 + (op.has_keep ? 1 : 0) + (op.has_bias ? 1 : 0)) && node.rank() == 4 &&
            std::ranges::all_of(node.inputs, [&](NodeId id) { return graph[id].rank() == 4; });

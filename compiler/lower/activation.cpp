@@ -5,10 +5,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
-
-Value parameter(const Call& call, size_t index, Value x) { return checked_scalar(call, index, x.dtype()); }
-
 Value log_one_plus_exp(Value x) { return map(kLog1P, {exponential(x)}); }
 
 Value gelu(const Call& call, Value x) {

@@ -7,14 +7,11 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
-
 constexpr double kRootOfTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 
-Value parameter(const Call& call, size_t index, Value x) { return checked_scalar(call, index, x.dtype()); }
 Value sigmoid(Value x) { return map(kSigmoid, {x}); }
 
-Value gelu(const Call& call, Value grad, Value x) {
+Value gelu_backward(const Call& call, Value grad, Value x) {
   const std::string form = call.text(2);
   NPU_CHECK(form == "none" || form == "tanh", "approximate argument must be either none or tanh, but got ", form);
   if (form == "none") {
@@ -26,7 +23,7 @@ Value gelu(const Call& call, Value grad, Value x) {
   return ((cubic * 3 + 2 * kRootOfTwoOverPi) * x * (1 - gate) + 1) * gate * grad;
 }
 
-Value elu(const Call& call, Value grad, Value x) {
+Value elu_backward(const Call& call, Value grad, Value x) {
   NPU_CHECK(!call.flag(4) || call.number(1) >= 0,
             "In-place elu backward calculation is triggered with a negative slope which is not supported");
   const Value floor = parameter(call, 1, x) * parameter(call, 2, x);
@@ -46,7 +43,7 @@ Value mish(const Call& /*call*/, Value grad, Value x) {
   return grad * (gate + x * sigmoid(x) * (1 - square(gate)));
 }
 
-Value softplus(const Call& call, Value grad, Value x) {
+Value softplus_backward(const Call& call, Value grad, Value x) {
   const Value steep = x * parameter(call, 2, x);
   return select(less(parameter(call, 3, x), steep), grad, grad * sigmoid(steep));
 }
@@ -55,13 +52,13 @@ Value shrink(const Call& call, Value grad, Value x) {
   return replaced_if(at_most(magnitude(x), parameter(call, 2, x)), 0, grad);
 }
 
-Value logit(const Call& call, Value grad, Value x) {
+Value logit_backward(const Call& call, Value grad, Value x) {
   const bool clamps = call.has(2) && call.number(2) >= 0;
   const Value low = constant_like(x, clamps ? call.number(2) : 0);
   return replaced_if(either(less(x, low), less(1 - low, x)), clamps ? 0 : NAN, grad / (x * (1 - x)));
 }
 
-Results prelu(const Call& call) {
+Results prelu_backward(const Call& call) {
   const DType dtype = require_float(call.tensor(1)).dtype();
   const Value grad = widen_as(call.tensor(0), dtype);
   const Value x = widen(call.tensor(1));
@@ -70,7 +67,7 @@ Results prelu(const Call& call) {
           convert(replaced_if(is_positive, 0, x * grad), dtype)};
 }
 
-Value glu(const Call& call) {
+Value glu_backward(const Call& call) {
   const Value self = require_float(call.tensor(1));
   NPU_CHECK(self.rank() > 0, "glu does not support 0-dimensional tensors");
   const int64_t axis = wrap_axis(call.integer(2), self.rank());
@@ -94,14 +91,14 @@ void add_activation_gradient_ops(OpTable& table) {
       return convert(formula(call, widen_as(call.tensor(0), dtype), widen_as(call.tensor(saved), dtype)), dtype);
     });
   };
-  backward("gelu", gelu);
-  backward("elu", elu, 5);
+  backward("gelu", gelu_backward);
+  backward("elu", elu_backward, 5);
   backward("leaky_relu", leaky_relu);
   backward("mish", mish);
-  backward("softplus", softplus);
+  backward("softplus", softplus_backward);
   backward("hardshrink", shrink);
   backward("softshrink", shrink);
-  backward("logit", logit);
+  backward("logit", logit_backward);
   backward("sigmoid", [](const Call&, Value grad, Value y) { return (1 - y) * grad * y; });
   backward("tanh", [](const Call&, Value grad, Value y) { return (1 - square(y)) * grad; });
   backward("log_sigmoid", [](const Call&, Value grad, Value x) { return sigmoid(-x) * grad; });
@@ -117,8 +114,8 @@ void add_activation_gradient_ops(OpTable& table) {
   backward("hardtanh", [](const Call& call, Value grad, Value x) {
     return replaced_if(at_most(x, parameter(call, 2, x)), 0, replaced_if(at_most(parameter(call, 3, x), x), 0, grad));
   });
-  define(table, {"_prelu_kernel_backward"}, OpKind::kPointwise, prelu);
-  define(table, {"glu_backward"}, OpKind::kContiguous, glu);
+  define(table, {"_prelu_kernel_backward"}, OpKind::kPointwise, prelu_backward);
+  define(table, {"glu_backward"}, OpKind::kContiguous, glu_backward);
 }
 
 }  // namespace npu::compiler

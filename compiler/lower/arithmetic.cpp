@@ -5,8 +5,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
-
 // A float scalar is not rounded to a half type first: 65536 * x may be finite in f16, though 65536 is not.
 Value term(const Call& call, size_t index, DType dtype) {
   const Value value = call.tensor(index);

@@ -5,11 +5,9 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
-
 Value truth(const Call& call, size_t index) { return convert(call.tensor(index), DType::kBool); }
 
-Value extreme(const Call& call, VectorOp function) {
+Value extreme_of_two(const Call& call, VectorOp function) {
   const DType dtype = result_type(call, {0, 1});
   return convert(map(function, {widen_as(call.tensor(0), dtype), widen_as(call.tensor(1), dtype)}), dtype);
 }
@@ -47,7 +45,7 @@ Value masked_fill(const Call& call) {
   return choose(mask, checked_scalar(call, 2, self.dtype()), self);
 }
 
-// As `extreme`, but a NaN loses to a number.
+// As `extreme_of_two`, but a NaN loses to a number.
 Value extreme_number(const Call& call, VectorOp function) {
   const DType dtype = result_type(call, {0, 1});
   const Value a = widen_as(call.tensor(0), dtype);
@@ -110,8 +108,8 @@ void add_comparison_ops(OpTable& table) {
   }
   pointwise({"logical_not"}, [](const Call& call) { return map(kNot, {truth(call, 0)}); });
 
-  pointwise({"maximum"}, [](const Call& call) { return extreme(call, kMax); });
-  pointwise({"minimum"}, [](const Call& call) { return extreme(call, kMin); });
+  pointwise({"maximum"}, [](const Call& call) { return extreme_of_two(call, kMax); });
+  pointwise({"minimum"}, [](const Call& call) { return extreme_of_two(call, kMin); });
   pointwise({"clamp", "clamp.Tensor", "clamp_min", "clamp_min.Tensor"},
             [](const Call& call) { return clamp(call, 1, 2); });
   pointwise({"clamp_max", "clamp_max.Tensor"}, [](const Call& call) { return clamp(call, 2, 1); });

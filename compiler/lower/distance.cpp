@@ -3,11 +3,10 @@
 #include "compiler/lower/axes.h"
 #include "compiler/lower/extent.h"
 #include "compiler/lower/families.h"
+#include "compiler/lower/formulas.h"
 
 namespace npu::compiler {
 namespace {
-
-using enum VectorOp;
 
 Value norm_over(Value x, double order, const Dims& axes) {
   if (order == 0) return sum_over(convert(unequal(x, 0), x.dtype()), axes);

@@ -6,8 +6,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum ScatterKind;
-
 constexpr int64_t kMeanMode = 1;
 constexpr int64_t kMaxMode = 2;
 
@@ -21,14 +19,14 @@ Value is_counted(Value index, int64_t padding_index) {
 }
 
 Value tally(Value index, Value amounts, Size rows) {
-  return put_along(kSum, zeros(index.graph(), amounts.dtype(), {rows}), 0, index, amounts);
+  return put_along(ScatterKind::kSum, zeros(index.graph(), amounts.dtype(), {rows}), 0, index, amounts);
 }
 
 // `grad` has a row for each element of the vector `index`.
 Value table_gradient(Value grad, Value index, Size rows, int64_t padding_index, bool by_frequency) {
   if (by_frequency) grad = grad / unsqueeze(take_along(tally(index, constant_like(grad, 1), rows), 0, index), 1);
   if (padding_index >= 0) grad = zero_unless(unsqueeze(is_counted(index, padding_index), 1), grad);
-  return put_along(kSum, zeros(grad.graph(), grad.dtype(), {rows, grad.size(1)}), 0, index, grad);
+  return put_along(ScatterKind::kSum, zeros(grad.graph(), grad.dtype(), {rows, grad.size(1)}), 0, index, grad);
 }
 
 Value embedding_backward(const Call& call) {
@@ -46,7 +44,7 @@ Value renormalize(const Call& call) {
   NPU_SUPPORTS(order > 0 && std::isfinite(order), "the norm is not a finite power");
   const Value rows = widen(take_along(weight, 0, index));
   const Value norm = power(sum_over(power(magnitude(rows), order), {1}), 1 / order);
-  return put_along(kReplace, weight, 0, index,
+  return put_along(ScatterKind::kReplace, weight, 0, index,
                    select(less(call.number(2), norm), rows * (call.number(2) / (norm + 1e-7)), rows));
 }
 
@@ -77,14 +75,14 @@ Results embedding_bag(const Call& call) {
   const Shape shape{bags, weight.size(1)};
   const double blank = mode == kMaxMode ? -INFINITY : 0;
   rows = replaced_if(unsqueeze(negation(counts), 1), blank, rows);
-  Value result =
-      put_along(mode == kMaxMode ? kMax : kSum, constant(call.graph, blank, rows.dtype(), shape), 0, bag, rows);
+  Value result = put_along(mode == kMaxMode ? ScatterKind::kMax : ScatterKind::kSum,
+                           constant(call.graph, blank, rows.dtype(), shape), 0, bag, rows);
   Value winners = zeros(call.graph, DType::kI64, {0});
   if (mode == kMeanMode) result = result / unsqueeze(convert(maximum(sizes, 1), rows.dtype()), 1);
   if (mode == kMaxMode) {
     const Value wins = both(equal(rows, take_along(result, 0, bag)), unsqueeze(counts, 1));
     const Value places = replaced_if(negation(wins), count, positions(rows, 0));
-    const Value first = put_along(kMin, constant(call.graph, count, DType::kI64, shape), 0, bag, places);
+    const Value first = put_along(ScatterKind::kMin, constant(call.graph, count, DType::kI64, shape), 0, bag, places);
     winners = take_along(pad(index, {0}, {1}, 0), 0, first);
     result = zero_unless(unsqueeze(less(0, sizes), 1), result);
   }
@@ -112,8 +110,9 @@ Value embedding_bag_backward(const Call& call) {
   const Value sizes = unsqueeze(slice(flatten(index_operand(call.tensor(4))), 0, 0, grad.size(0)), 1);
   if (call.integer(8) == kMaxMode) {
     const Value table = zeros(call.graph, grad.dtype(), {call.integer(6), grad.size(1)});
-    return convert(put_elements(kSum, table, 0, index_operand(call.tensor(5)), zero_unless(less(0, sizes), grad)),
-                   dtype);
+    return convert(
+        put_elements(ScatterKind::kSum, table, 0, index_operand(call.tensor(5)), zero_unless(less(0, sizes), grad)),
+        dtype);
   }
   if (call.integer(8) == kMeanMode) grad = grad / convert(maximum(sizes, 1), grad.dtype());
   grad = gradient_of_bags(grad, index, index_operand(call.tensor(3)));

@@ -24,6 +24,7 @@ void add_normalization_ops(OpTable& table);
 void add_optimizer_ops(OpTable& table);
 void add_padding_ops(OpTable& table);
 void add_pooling_ops(OpTable& table);
+void add_quantization_ops(OpTable& table);
 void add_random_ops(OpTable& table);
 void add_reduction_ops(OpTable& table);
 void add_resampling_ops(OpTable& table);

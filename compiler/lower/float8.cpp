@@ -6,8 +6,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
-
 constexpr int kSignBit = 0x80;
 
 Value two_to_the(Value exponent) { return map(kPow, {constant_like(exponent, 2), exponent}); }

@@ -5,6 +5,8 @@
 
 namespace npu::compiler {
 
+using enum VectorOp;
+
 #define NPU_BINARY_FORMULA(name, function)                                        \
   inline Value name(Value a, Value b) { return map(VectorOp::function, {a, b}); } \
   inline Value name(Value a, double b) { return name(a, constant_like(a, b)); }   \
@@ -41,6 +43,9 @@ inline Value logarithm(Value x) { return map(VectorOp::kLog, {x}); }
 inline Value clamped(Value x, auto low, auto high) { return minimum(maximum(x, low), high); }
 // Leaves out a multiplication by a constant 1.
 inline Value scaled(Value x, Value factor) { return constant_value(factor) == 1.0 ? x : x * factor; }
+
+// The number that is argument `index`, in the type of `x`.
+inline Value parameter(const Call& call, size_t index, Value x) { return checked_scalar(call, index, x.dtype()); }
 
 // `select` between two values of any one type.
 inline Value choose(Value condition, Value a, Value b) {

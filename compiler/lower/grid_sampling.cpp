@@ -3,11 +3,10 @@
 #include "compiler/lower/axes.h"
 #include "compiler/lower/cubic.h"
 #include "compiler/lower/families.h"
+#include "compiler/lower/formulas.h"
 
 namespace npu::compiler {
 namespace {
-
-using enum VectorOp;
 
 // The codes of ATen's GridSamplerInterpolation and GridSamplerPadding.
 enum Interpolation : uint8_t { kLinear, kNearest, kCubic };

@@ -7,8 +7,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
-
 Value log_softmax(Value x, int64_t axis) {
   if (x.count() == 0) return x;
   const Value shifted = x - reduce(kReduceMax, x, {axis});

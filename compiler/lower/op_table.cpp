@@ -28,11 +28,11 @@ const OpTable& op_table() {
                            add_loss_ops,          add_matrix_ops,
                            add_movement_ops,      add_normalization_ops,
                            add_optimizer_ops,     add_padding_ops,
-                           add_pooling_ops,       add_random_ops,
-                           add_reduction_ops,     add_resampling_ops,
-                           add_scatter_ops,       add_sorting_ops,
-                           add_special_ops,       add_unary_ops,
-                           add_view_ops}) {
+                           add_pooling_ops,       add_quantization_ops,
+                           add_random_ops,        add_reduction_ops,
+                           add_resampling_ops,    add_scatter_ops,
+                           add_sorting_ops,       add_special_ops,
+                           add_unary_ops,         add_view_ops}) {
       add(all);
     }
     return all;

@@ -45,7 +45,8 @@ struct OpEntry {
   bool has_changing_numbers = false;
 };
 
-// By ATen name, as in "add.Tensor" or "relu". The in-place and `out` forms of an op are served by its entry.
+// By ATen name, as in "add.Tensor" or "relu". Other ops have their namespace in front. The in-place and `out` forms of
+// an op are served by its entry.
 using OpTable = std::map<std::string, OpEntry, std::less<>>;
 const OpTable& op_table();
 

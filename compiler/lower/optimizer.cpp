@@ -5,8 +5,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
-
 // One parameter of a step, whose arguments start with the parameters and the gradients, and end with `grad_scale` and
 // `found_inf`.
 class Parameter {

@@ -9,8 +9,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
-
 // `self` as [N, C, ...], with `rank` spatial axes. It may come without the batch axis.
 Value batched(Value self, int64_t rank) {
   NPU_CHECK(self.rank() == rank + 1 || self.rank() == rank + 2, "Expected ", rank + 1, "D or ", rank + 2,

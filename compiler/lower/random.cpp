@@ -10,7 +10,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
 using std::numbers::pi;
 
 // In (0, 1), so that its logarithm is finite and not 0.

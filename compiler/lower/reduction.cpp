@@ -1,12 +1,11 @@
 // Reductions and running reductions along axes.
 #include "compiler/lower/extent.h"
 #include "compiler/lower/families.h"
+#include "compiler/lower/formulas.h"
 #include "compiler/lower/search.h"
 
 namespace npu::compiler {
 namespace {
-
-using enum VectorOp;
 
 // The `dtype` argument at `index`, else the type of `out`, else `otherwise`.
 DType requested_type(const Call& call, size_t index, DType otherwise) {

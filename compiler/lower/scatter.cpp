@@ -7,27 +7,30 @@
 namespace npu::compiler {
 namespace {
 
-using enum ScatterKind;
 // Combines a source, or a value that broadcasts to its shape, into a base.
 using Put = std::function<Value(ScatterKind, Value base, Value source)>;
 
 Value identity_of(ScatterKind kind, Value x) {
-  if (kind == kSum || kind == kProduct) return constant_like(x, kind == kSum ? 0 : 1);
-  if (is_float(x.dtype())) return constant_like(x, kind == kMax ? -INFINITY : INFINITY);
-  return constant(x.graph(), kind == kMax ? INT64_MIN : INT64_MAX, x.dtype());
+  if (kind == ScatterKind::kSum || kind == ScatterKind::kProduct)
+    return constant_like(x, kind == ScatterKind::kSum ? 0 : 1);
+  if (is_float(x.dtype())) return constant_like(x, kind == ScatterKind::kMax ? -INFINITY : INFINITY);
+  return constant(x.graph(), kind == ScatterKind::kMax ? INT64_MIN : INT64_MAX, x.dtype());
 }
 
 Value reduce_into(Value self, Value source, const std::string& how, bool includes_self, const Put& put) {
-  static const std::map<std::string, ScatterKind> kKinds{
-      {"sum", kSum}, {"mean", kSum}, {"prod", kProduct}, {"amax", kMax}, {"amin", kMin}, {"max", kMax}, {"min", kMin}};
+  static const std::map<std::string, ScatterKind> kKinds{{"sum", ScatterKind::kSum},      {"mean", ScatterKind::kSum},
+                                                         {"prod", ScatterKind::kProduct}, {"amax", ScatterKind::kMax},
+                                                         {"amin", ScatterKind::kMin},     {"max", ScatterKind::kMax},
+                                                         {"min", ScatterKind::kMin}};
   NPU_CHECK(kKinds.contains(how), "reduce argument must be either sum, prod, mean, amax or amin, but got ", how);
   const ScatterKind kind = kKinds.at(how);
   Value x = widen(self);
-  x = put(kind, includes_self ? x : put(kReplace, x, identity_of(kind, x)), widen(source));
+  x = put(kind, includes_self ? x : put(ScatterKind::kReplace, x, identity_of(kind, x)), widen(source));
   if (how == "mean") {
     const Value start = constant(self.graph(), includes_self ? 1 : 0, x.dtype(), x.shape());
     x = map(is_float(x.dtype()) ? VectorOp::kDiv : VectorOp::kFloorDiv,
-            {is_float(x.dtype()) ? x : widen_as(x, self.dtype()), maximum(put(kSum, start, constant_like(x, 1)), 1)});
+            {is_float(x.dtype()) ? x : widen_as(x, self.dtype()),
+             maximum(put(ScatterKind::kSum, start, constant_like(x, 1)), 1)});
   }
   return convert(x, self.dtype());
 }
@@ -109,14 +112,14 @@ Value index_add(const Call& call) {
   const BySlice put(call);
   const DType dtype = put.self.dtype();
   const Value alpha = widen(checked_scalar(call, 4, is_half(dtype) ? DType::kF32 : dtype));
-  return put(kSum, put.self, scaled(widen(put.checked_source(call.tensor(3))), alpha));
+  return put(ScatterKind::kSum, put.self, scaled(widen(put.checked_source(call.tensor(3))), alpha));
 }
 
 Value index_fill(const Call& call) {
   BySlice put(call);
   NPU_CHECK(call.tensor(3).rank() == 0, "index_fill_ only supports a 0-dimensional value tensor");
   put.index = from_either_end(put.index, with_an_axis(put.self).size(put.axis));
-  return put(kReplace, put.self, checked_scalar(call, 3, put.self.dtype()));
+  return put(ScatterKind::kReplace, put.self, checked_scalar(call, 3, put.self.dtype()));
 }
 
 Value put_flat(const Call& call) {
@@ -128,7 +131,7 @@ Value put_flat(const Call& call) {
   NPU_REQUIRE(OutOfRange, source.count() == index.count(),
               "Expected source and index to have the same number of elements, but got ", source.count(), " and ",
               index.count());
-  const op::Scatter places{call.flag(3) ? kSum : kReplace, {op::View::kRepeat}, {0}, true};
+  const op::Scatter places{call.flag(3) ? ScatterKind::kSum : ScatterKind::kReplace, {op::View::kRepeat}, {0}, true};
   return reshape(scatter(flatten(self), flatten(source), {flatten(index)}, places), self.shape());
 }
 
@@ -156,9 +159,9 @@ Value nonzero_static(const Call& call) {
   const auto spare = static_cast<double>(rows);
   const Value row = minimum(scan(ScanKind::kSum, convert(flags, DType::kI64), 0) - 1, spare);
   const Value unfilled = constant(call.graph, -1, DType::kI64, {rows + 1});
-  const Value places =
-      slice(put_along(kReplace, unfilled, 0, replaced_if(negation(flags), spare, row), iota(call.graph, flags.count())),
-            0, 0, rows);
+  const Value places = slice(put_along(ScatterKind::kReplace, unfilled, 0, replaced_if(negation(flags), spare, row),
+                                       iota(call.graph, flags.count())),
+                             0, 0, rows);
   if (self.rank() == 0) return zeros(call.graph, DType::kI64, {rows, 0});
   const Value filler = constant(call.graph, call.integer(2), DType::kI64);
   const Shape strides = contiguous_strides(self.shape());
@@ -178,11 +181,12 @@ void add_scatter_ops(OpTable& table) {
   const auto contiguous = [&](std::initializer_list<std::string> names, auto lower) {
     define(table, names, OpKind::kContiguous, lower);
   };
-  contiguous({"scatter.src", "scatter.value"}, [](const Call& call) { return ByElement(call).run(kReplace); });
-  contiguous({"scatter_add"}, [](const Call& call) { return ByElement(call).run(kSum); });
+  contiguous({"scatter.src", "scatter.value"},
+             [](const Call& call) { return ByElement(call).run(ScatterKind::kReplace); });
+  contiguous({"scatter_add"}, [](const Call& call) { return ByElement(call).run(ScatterKind::kSum); });
   contiguous({"scatter.reduce", "scatter.value_reduce"}, [](const Call& call) {
     NPU_CHECK(call.text(4) == "add" || call.text(4) == "multiply", "reduce argument must be either add or multiply.");
-    return ByElement(call).run(call.text(4) == "add" ? kSum : kProduct);
+    return ByElement(call).run(call.text(4) == "add" ? ScatterKind::kSum : ScatterKind::kProduct);
   });
   contiguous({"scatter_reduce.two"}, [](const Call& call) {
     const ByElement put(call);
@@ -191,7 +195,7 @@ void add_scatter_ops(OpTable& table) {
   contiguous({"index_add"}, index_add);
   contiguous({"index_copy"}, [](const Call& call) {
     const BySlice put(call);
-    return put(kReplace, put.self, put.checked_source(call.tensor(3)));
+    return put(ScatterKind::kReplace, put.self, put.checked_source(call.tensor(3)));
   });
   contiguous({"index_reduce"}, [](const Call& call) {
     const BySlice put(call);

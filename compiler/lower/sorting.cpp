@@ -23,8 +23,6 @@ Value insertion_points(Value sorted, Value values, bool after_equal) {
 
 namespace {
 
-using enum VectorOp;
-
 // The values and positions of the first `count` along argument `dim`, or of all.
 Results first_in_order(const Call& call, size_t dim, std::optional<Size> count, op::Sort settings) {
   const Value self = call.tensor(0);

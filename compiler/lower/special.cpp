@@ -7,7 +7,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
 using std::numbers::pi;
 using std::numbers::sqrt2;
 

@@ -7,8 +7,6 @@
 namespace npu::compiler {
 namespace {
 
-using enum VectorOp;
-
 // The ops that take integers to floats and have the name of the vector op that computes them.
 constexpr VectorOp kFloatFunctions[] = {kSqrt, kExp,   kTanh, kErf,   kSigmoid, kExpm1, kLog,  kLog1P,
                                         kLog2, kLog10, kErfc, kSin,   kCos,     kTan,   kAsin, kAcos,

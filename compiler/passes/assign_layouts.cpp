@@ -56,9 +56,10 @@ class LayoutAssigner {
     for (const NodeId input : old.inputs) inputs.push_back(rewriter[input]);
     if (old.is<op::Reshape>()) return assign_reshape(inputs[0], old.shape);
     const bool runs_program = old.is<op::Map>() || old.is<op::Reduce>() || old.is<op::Assemble>();
+    const bool convolves = old.is<op::Convolution>() || old.is<op::IntegerConvolution>();
     if (!runs_program && !old.is<op::View>()) {
-      const bool wants_dense_rows =
-          old.is<op::Matmul>() || old.is<op::Convolution>() || old.is<op::Pool>() || old.is<op::Attention>();
+      const bool wants_dense_rows = old.is<op::Matmul>() || old.is<op::ScaledMatmul>() || convolves ||
+                                    old.is<op::Pool>() || old.is<op::Attention>();
       for (size_t index = 0; index < inputs.size(); ++index) {
         inputs[index] = in_memory(inputs[index], wants_dense_rows && index == 0);
       }
@@ -70,7 +71,7 @@ class LayoutAssigner {
     if (runs_program) return place_in_order(value, inherited_order(value));
     if (old.is<op::Scatter>()) return place_in_order(value, memory_order(old.shape, strides_of(inputs[0])));
     // The groups of a pixel lie together, and so do the heads of a position: that is how both are read next.
-    if (old.is<op::Convolution>()) return place_in_order(value, {1, 0, 2});
+    if (convolves) return place_in_order(value, {1, 0, 2});
     return place_in_order(value, old.is<op::Attention>() ? Dims{0, 2, 1, 3} : row_major(old.rank()));
   }
 

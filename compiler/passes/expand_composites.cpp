@@ -43,12 +43,13 @@ Value expand_pad(Value source, const op::Pad& pad, const Shape& shape) {
 }  // namespace
 
 void expand_composites(Graph& graph) {
-  if (!graph.contains<op::Softmax>() && !graph.contains<op::Pad>()) return;
+  if (!graph.contains<op::Softmax>() && !graph.contains<op::Pad>() && !graph.contains<op::Dequantize>()) return;
   Rewriter::apply(graph, [&](Rewriter& rewriter, NodeId id) -> std::optional<Value> {
     const Node& node = graph[id];
     if (const auto* softmax = node.as<op::Softmax>()) return expand_softmax(rewriter[node.inputs[0]], *softmax);
     if (const auto* pad = node.as<op::Pad>()) return expand_pad(rewriter[node.inputs[0]], *pad, node.shape);
-    return std::nullopt;
+    if (!node.is<op::Dequantize>()) return std::nullopt;
+    return (convert(rewriter[node.inputs[0]], DType::kF32) - rewriter[node.inputs[2]]) * rewriter[node.inputs[1]];
   });
 }
 

@@ -68,11 +68,23 @@ class Fuser {
     return reader != nullptr && reader->row_rank > 0;
   }
 
+  static bool holds_codes(const sized::Operand& operand) {
+    return operand.dtype == DType::kI8 || operand.dtype == DType::kU8;
+  }
+
+  bool widens_codes(int place) const {
+    const auto* vector = std::get_if<sized::Vector>(&tasks_[place].instruction);
+    return vector != nullptr && std::ranges::any_of(vector->inputs, holds_codes);
+  }
+
   bool is_worth_joining(int producer, int consumer, const sized::Vector& vector) const {
     const auto parts = program_of(std::as_const(tasks_[producer].instruction));
     if (!parts) return false;
+    // Codes that must be stored anyway are widened where they are used, so that no floats are stored beside them.
     const auto is_shared_link = [&](const sized::Operand& out) {
-      return writers_[out.buffer].size() > 1 && readers_[out.buffer].contains(consumer);
+      const std::set<int>& readers = readers_[out.buffer];
+      return readers.contains(consumer) &&
+             (writers_[out.buffer].size() > 1 || (holds_codes(out) && readers.size() > 1));
     };
     if (std::ranges::any_of(parts->outputs, is_shared_link)) return false;
     if (!std::holds_alternative<sized::Vector>(tasks_[producer].instruction)) return !only_feeds_a_reduction(vector);
@@ -94,7 +106,10 @@ class Fuser {
     for_each_access(tasks_[consumer], isa::Access::kRead, [&](const sized::Operand& operand) {
       if (!writers_[operand.buffer].empty()) producers.insert(*writers_[operand.buffer].rbegin());
     });
-    for (const int producer : producers) {
+    std::vector<int> order(producers.begin(), producers.end());
+    // Once the consumer is an epilogue, nothing more joins it from before.
+    std::ranges::stable_partition(order, [&](int producer) { return widens_codes(producer); });
+    for (const int producer : order) {
       // The consumer can move up to its last producer. An earlier one can move down if nothing between reads it.
       const bool moves_up = producer == *producers.begin();
       if (!moves_up && first_other_reader(producer, consumer) < consumer) continue;

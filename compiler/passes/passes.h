@@ -12,11 +12,13 @@ void share_subexpressions(Graph& graph);
 void remove_dead_code(Graph& graph);
 // Turns matmul, scale, masks, softmax, matmul into one attention, unless something else reads the scores.
 void fuse_attention(Graph& graph);
+// Has products by dequantised static weights read their codes: in integers, if the other factor is of bytes too.
+void use_integers(Graph& graph);
 // Turns small matmuls of one input by several static weights into one, on the weights side by side.
 void merge_projections(Graph& graph);
 // Computes dense 3x3 convolutions by static weights with under half the products, where that is faster.
 void use_winograd(Graph& graph);
-// Required. Spells out softmax and padding.
+// Required. Spells out softmax, padding and dequantisation.
 void expand_composites(Graph& graph);
 // Packs the right side of a matmul when it is static, or is used by so many rows that packing it once pays.
 void pack_weights(Graph& graph);

@@ -159,8 +159,8 @@ class Selector {
     add(sized::Pool{operand(node.inputs[0]), out, pool.window, pool.kind});
   }
 
-  static isa::VectorProgram store_product() {
-    return {{VectorOp::kProduct, DType::kF32}, {VectorOp::kStore, DType::kF32, {0}}};
+  static isa::VectorProgram store_product(DType dtype = DType::kF32) {
+    return {{VectorOp::kProduct, dtype}, {VectorOp::kStore, dtype, {0}}};
   }
 
   void select(const op::Matmul& matmul, const Node& node, const Operand& out) {
@@ -179,6 +179,28 @@ class Selector {
       const bool depthwise = method == op::Convolution::Method::kDepthwise;
       add(sized::Convolution{image, weights, {out}, {}, store_product(), window, height, width, depthwise});
     }
+  }
+
+  void select(const op::IntegerConvolution& convolution, const Node& node, const Operand& out) {
+    const auto& [window, height, width, zero_point] = convolution;
+    const std::vector<NodeId>& in = node.inputs;
+    add(sized::IntegerConvolution{operand(in[0]),
+                                  operand(in[1]),
+                                  operand(in[2]),
+                                  operand(in[3]),
+                                  {out},
+                                  {},
+                                  store_product(DType::kI32),
+                                  window,
+                                  height,
+                                  width,
+                                  zero_point});
+  }
+
+  void select(const op::ScaledMatmul& /*matmul*/, const Node& node, const Operand& out) {
+    const std::vector<NodeId>& in = node.inputs;
+    add(sized::ScaledMatmul{
+        operand(in[0]), operand(in[1]), operand(in[2]), operand(in[3]), {out}, {}, store_product()});
   }
 
   void select(const op::Attention& attention, const Node& node, const Operand& out) {

@@ -24,7 +24,7 @@ size_t& size_of(std::byte* block) { return *reinterpret_cast<size_t*>(block); }
 
 void keep(void* data) { c10::free_cpu(spare_block.exchange(static_cast<std::byte*>(data) - kHeaderBytes)); }
 
-c10::DataPtr allocate(size_t size_bytes) {
+c10::DataPtr allocate_result(size_t size_bytes) {
   std::byte* block = spare_block.exchange(nullptr);
   if (block == nullptr || size_of(block) != size_bytes) {
     c10::free_cpu(block);
@@ -45,7 +45,8 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype, 
       !self.is_non_overlapping_and_dense()) {
     return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
   }
-  c10::Storage storage(c10::Storage::use_byte_size_t(), self.nbytes(), allocate(self.nbytes()), c10::GetCPUAllocator(),
+  c10::Storage storage(c10::Storage::use_byte_size_t(), self.nbytes(), allocate_result(self.nbytes()),
+                       c10::GetCPUAllocator(),
                        /*resizable=*/true);
   at::Tensor result = at::detail::make_tensor<c10::TensorImpl>(
       std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), self.dtype());

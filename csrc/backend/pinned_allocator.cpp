@@ -90,7 +90,7 @@ class PinnedAllocator final : public at::HostAllocator {
   at::HostStats stats_;
 };
 
-const at::HostAllocatorRegistry<c10::DeviceType::PrivateUse1> kRegistration(&PinnedAllocator::instance());
+const at::HostAllocatorRegistry<c10::DeviceType::PrivateUse1> kPinnedRegistration(&PinnedAllocator::instance());
 
 }  // namespace
 

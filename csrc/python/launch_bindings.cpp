@@ -35,7 +35,7 @@ std::shared_ptr<RegionProgram> instantiate(const GuardedExecutable& executable, 
 
 GuardedExecutable from_bytes(std::string_view bytes) {
   std::vector<uint64_t> words(bytes.size() / sizeof(uint64_t));
-  std::copy_n(bytes.data(), std::span(words).size_bytes(), reinterpret_cast<char*>(words.data()));
+  std::copy_n(bytes.begin(), std::span(words).size_bytes(), reinterpret_cast<char*>(words.data()));
   return GuardedExecutable::decode(words);
 }
 

@@ -39,5 +39,7 @@ Routine prepare_routine(const isa::Scatter& instruction);
 Routine prepare_routine(const isa::Sort& instruction);
 Routine prepare_routine(const isa::Random& instruction);
 Routine prepare_routine(const isa::WideMatmul& instruction);
+Routine prepare_routine(const isa::IntegerConvolution& instruction);
+Routine prepare_routine(const isa::ScaledMatmul& instruction);
 
 }  // namespace npu

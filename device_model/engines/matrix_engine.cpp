@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "device_model/engines/blocking.h"
+#include "device_model/engines/coded_weights.h"
 #include "device_model/engines/epilogue.h"
 #include "device_model/engines/panels.h"
 #include "device_model/engines/scratch.h"
@@ -19,9 +20,11 @@ template <class Rows>
 class Product {
  public:
   template <class Instruction>
-  Product(const Instruction& instruction, Rows left, isa::Operand right, bool is_packed, bool is_depthwise)
+  Product(const Instruction& instruction, Rows left, isa::Operand right, bool is_packed, bool is_depthwise,
+          std::optional<CodedWeights> coded = {})
       : left_(std::move(left)),
         right_(std::move(right)),
+        coded_(std::move(coded)),
         epilogue_(instruction.epilogue, instruction.inputs, instruction.outputs),
         is_depthwise_(is_depthwise),
         multiply_(is_depthwise ? simd::depthwise_strip() : simd::multiply_strip()) {
@@ -33,7 +36,8 @@ class Product {
               .channels = is_depthwise ? 1 : left_.channels(),
               .floats_per_row = left_.floats_per_row(),
               .is_packed = is_packed};
-    depth_blocks_ = split_depth(shape_.taps, left_.line_taps(), shape_.channels);
+    shape_.is_streamed = coded_ && shape_.rows <= kStripRows;
+    depth_blocks_ = split_depth(shape_, left_.line_taps());
   }
 
   void operator()(const EngineContext& context) const {
@@ -111,11 +115,16 @@ class Product {
     thread_local Scratch scratch;
     strip.panel_stride = isa::panel_rows(depth_of(*step.depth)) * kPanelColumns;
     auto* panels = scratch.get<float>(ceil_div(step.columns, kPanelColumns) * strip.panel_stride);
+    strip.panels = panels;
+    if (coded_) {
+      coded_->expand(context, start_of(*step.depth), depth_of(*step.depth), step.column, step.columns, panels,
+                     strip.panel_stride);
+      return strip;
+    }
     Tile source = matrix_of(right_, context.start(right_), band.batch);
     source.data +=
         (start_of(*step.depth) * source.row_stride + step.column * source.column_stride) * size_bytes(right_.dtype);
     pack_panels(source, right_.dtype, depth_of(*step.depth), step.columns, panels, strip.panel_stride);
-    strip.panels = panels;
     return strip;
   }
 
@@ -170,6 +179,7 @@ class Product {
 
   Rows left_;
   isa::Operand right_;
+  std::optional<CodedWeights> coded_;
   Epilogue epilogue_;
   bool is_depthwise_;
   simd::MultiplyStrip multiply_;
@@ -183,6 +193,10 @@ Routine prepare_routine(const isa::Matmul& instruction) {
   const bool is_packed = instruction.packed_b.has_value();
   return Product(instruction, MatrixRows(instruction.a), (is_packed ? instruction.packed_b : instruction.b).value(),
                  is_packed, false);
+}
+
+Routine prepare_routine(const isa::ScaledMatmul& instruction) {
+  return Product(instruction, MatrixRows(instruction.a), instruction.codes, false, false, CodedWeights(instruction));
 }
 
 Routine prepare_routine(const isa::Convolution& instruction) {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "device_model/engines/element_functions.h"
-#include "device_model/engines/simd/kernels.h"
+#include "device_model/engines/simd/integer_kernels.h"
 
 namespace npu {
 namespace {
@@ -137,6 +137,7 @@ TileRoutine find_routine(VectorOp op, DType dtype) {
 
 TileRoutine find_conversion(DType from, DType to) {
   if (const TileRoutine tuned = simd::conversion(from, to)) return tuned;
+  if (const TileRoutine tuned = simd::integer_conversion(from, to)) return tuned;
   return with_type(from, [&]<class From>(From) {
     return with_type(to, []<class To>(To) -> TileRoutine {
       return [](const Tile* arguments, const Tile& out, int64_t rows, int64_t columns) {

@@ -81,10 +81,10 @@ void FieldChecker::operand(const char* field, const std::vector<Operand>& values
 }
 
 void FieldChecker::program(const VectorProgram& steps, const std::vector<Operand>& inputs,
-                           const std::vector<Operand>& outputs, bool is_epilogue) const {
+                           const std::vector<Operand>& outputs, std::optional<DType> product) const {
   range("program length", std::ssize(steps), 1, kMaxSteps);
   require(!outputs.empty(), "a program has an output");
-  require(!is_epilogue || !has_reduction(steps), "an epilogue has no reduction");
+  require(!product || !has_reduction(steps), "an epilogue has no reduction");
   std::vector<DType> types;
   for (size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
@@ -97,7 +97,8 @@ void FieldChecker::program(const VectorProgram& steps, const std::vector<Operand
     if (!is_well_typed(step.op, step.dtype, types)) {
       fail("step " + std::to_string(index) + " (" + name_of(step.op) + ") has the wrong number or types of arguments");
     }
-    require(step.op != VectorOp::kProduct || is_epilogue, "only an epilogue has a product");
+    require(step.op != VectorOp::kProduct || step.dtype == product,
+            "only an epilogue has a product, of its engine's type");
     if (step.op == VectorOp::kLoad || step.op == VectorOp::kOffset || step.op == VectorOp::kStore) {
       const std::vector<Operand>& operands = step.op == VectorOp::kStore ? outputs : inputs;
       require(step.immediate < operands.size(), "a step names an operand that exists");

@@ -17,8 +17,9 @@ class FieldChecker {
   void operand(const char* field, const Operand& value, uint32_t dtypes, std::string_view shape);
   void operand(const char* field, const std::optional<Operand>& value, uint32_t dtypes, std::string_view shape);
   void operand(const char* field, const std::vector<Operand>& values, uint32_t dtypes, std::string_view shape);
+  // Only an epilogue has a `product`.
   void program(const VectorProgram& steps, const std::vector<Operand>& inputs, const std::vector<Operand>& outputs,
-               bool is_epilogue) const;
+               std::optional<DType> product) const;
   void window(const Window& value) const;
   void range(const char* field, int64_t value, int64_t least, int64_t most) const;
   void require(bool holds, const char* rule) const;

@@ -106,7 +106,8 @@ def validator(instruction: Row) -> str:
         if kind in OPERAND_TYPES:
             lines.append(f'check.operand("{name}", {name}, {dtype_set(field["dtypes"])}, "{field["shape"]}");')
         elif kind == "program":
-            lines.append(f"check.program({name}, inputs, outputs, {str(name == 'epilogue').lower()});")
+            product = f"DType::k{camel(field.get('product', 'f32'))}" if name == "epilogue" else "std::nullopt"
+            lines.append(f"check.program({name}, inputs, outputs, {product});")
         elif kind == "window":
             lines.append(f"check.window({name});")
         elif kind == "int":

@@ -11,6 +11,8 @@ inline constexpr int64_t kMaxWindowValue = int64_t{1} << 20;
 inline constexpr int64_t kPanelColumns = 16;
 // The rows to give each panel of a matrix of `depth`. Spare ones keep long panels from sharing the host's cache sets.
 constexpr int64_t panel_rows(int64_t depth) { return depth >= 256 && depth % 32 == 0 ? depth + 12 : depth; }
+// The most products of two 9-bit differences that an i32 can always sum.
+inline constexpr int64_t kMaxIntegerDepth = 32768;
 // The buffer of an operand that only the `offset` op uses.
 inline constexpr int64_t kNoBuffer = -1;
 

@@ -3,8 +3,6 @@
 namespace npu::testing {
 namespace {
 
-using enum DType;
-
 struct Shape {
   int64_t batches, key_heads, heads_per_key, queries, keys, key_depth, value_depth;
 

@@ -7,8 +7,6 @@
 namespace npu::testing {
 namespace {
 
-using enum DType;
-
 TEST(Copy, MovesElementsBetweenAnyTwoLayouts) {
   for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
     Workbench bench(seed);

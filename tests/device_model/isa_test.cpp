@@ -7,9 +7,6 @@
 namespace npu::testing {
 namespace {
 
-using enum DType;
-using enum VectorOp;
-
 constexpr int64_t kBuffers = 6;
 constexpr int64_t kBufferBytes = 4096;
 
@@ -94,7 +91,25 @@ std::vector<isa::Instruction> examples() {
                         kAddInput,
                         {{3}, {3}},
                         2,
-                        3}};
+                        3},
+          isa::IntegerConvolution{dense(0, {1, 4, 5, 2}, kU8),
+                                  dense(1, {1, 1, 5, 64}, kI8),
+                                  dense(2, {1, 1, 16}, kI32),
+                                  dense(3, {1, 1, 16}, kI32),
+                                  {dense(4, {1, 6, 3}, kI32)},
+                                  {},
+                                  {{kProduct, kI32}, {kStore, kI32, {0}}},
+                                  {{3}, {3}},
+                                  2,
+                                  3,
+                                  7},
+          isa::ScaledMatmul{dense(0, {2, 8}),
+                            dense(1, {1, 4, 16}, kU8),
+                            dense(2, {1, 2, 16}),
+                            dense(3, {1, 2, 16}),
+                            {dense(4, {2, 3})},
+                            {dense(5, {2, 3})},
+                            kAddInput}};
 }
 
 Program program_of(const isa::Instruction& instruction) {

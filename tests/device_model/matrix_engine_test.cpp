@@ -3,9 +3,6 @@
 namespace npu::testing {
 namespace {
 
-using enum VectorOp;
-using enum DType;
-
 enum class Ending { kStore, kRandom, kInPlace };
 
 // A random ending starts with steps of the kinds that can run on registers, and with near misses of those.

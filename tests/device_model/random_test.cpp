@@ -3,8 +3,6 @@
 namespace npu::testing {
 namespace {
 
-using enum DType;
-
 isa::Random generator(Workbench& bench, uint64_t seed, uint64_t position, DType dtype, int64_t count) {
   isa::Random random{bench.input(kI64, {1}), bench.input(kI64, {1}), bench.output(dtype, {count}, kContiguous)};
   bench.write(random.seed, {seed});

@@ -8,8 +8,6 @@
 namespace npu::testing {
 namespace {
 
-using enum VectorOp;
-
 uint64_t on_integers(VectorOp op, int64_t narrow_a, int64_t narrow_b) {
   const __int128 a = narrow_a;
   const __int128 b = narrow_b;

@@ -5,8 +5,6 @@
 namespace npu::testing {
 namespace {
 
-using enum DType;
-
 // NaN is the greatest, and the two zeros are equal.
 bool comes_before(uint64_t a, uint64_t b, DType dtype) {
   if (dtype == kI64) return static_cast<int64_t>(a) < static_cast<int64_t>(b);

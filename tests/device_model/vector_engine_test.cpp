@@ -6,9 +6,6 @@
 namespace npu::testing {
 namespace {
 
-using enum VectorOp;
-using enum DType;
-
 TEST(VectorEngine, RandomElementwiseProgramsMatchTheReference) {
   for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
     Workbench bench(seed);

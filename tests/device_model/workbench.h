@@ -11,6 +11,8 @@
 
 namespace npu::testing {
 
+using enum DType;
+using enum VectorOp;
 using isa::Operand;
 // The elements of an operand in row-major order, each held as an immediate is.
 using Elements = std::vector<uint64_t>;

@@ -6,8 +6,7 @@
 
 #include "csrc/runtime/deploy/model_file.h"
 #include "csrc/runtime/runner/npy.h"
-#include "device_model/isa/fault.h"
-#include "device_model/machine/loaded_program.h"
+#include "tests/fuzz/targets.h"
 
 namespace npu {
 namespace {
@@ -23,15 +22,7 @@ TEST(MutatedFiles, AManifestPastItsChecksum) {
       uint64_t& word = words[random() % words.size()];
       word = std::array{word + 1, word - 1, random() % 20, -(random() % 3), uint64_t{1} << random() % 64}[random() % 5];
     }
-    try {
-      const Manifest manifest = Manifest::decode(words, static_cast<int64_t>(reader.header().data_bytes));
-      for (const Variant& variant : manifest.variants) {
-        const LoadedProgram program(manifest.instantiate(variant, variant.example)->executable.main);
-      }
-      ++accepted;
-    } catch (const Fault& fault) {
-      ASSERT_EQ(fault.kind(), FaultKind::kMalformedProgram);
-    }
+    accepted += fuzz::manifest({reinterpret_cast<const char*>(words.data()), std::span(words).size_bytes()});
   }
   EXPECT_TRUE(accepted > 1000 && accepted < 19000) << accepted;
 }
@@ -46,14 +37,7 @@ TEST(MutatedFiles, AnArray) {
     std::string text = out.str();
     const std::string& piece = pieces[random() % pieces.size()];
     text.replace(random() % text.size(), round % 4 == 0 ? random() % 6 : piece.size(), piece);
-    try {
-      std::istringstream in(text);
-      const runner::Array array = runner::read_npy(in);
-      ASSERT_EQ(tensor_bytes(array.type.dtype, array.type.sizes), array.bytes.size());
-      ++accepted;
-    } catch (const std::invalid_argument& error) {
-      ASSERT_STRNE(error.what(), "");
-    }
+    accepted += fuzz::npy(text);
   }
   EXPECT_GT(accepted, 100);
 }

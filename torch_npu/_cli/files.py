@@ -9,12 +9,13 @@ from pathlib import Path
 
 import torch
 
-import torch_npu
 from torch_npu._cache_folder import CacheFolder
 from torch_npu.deploy import inspection
 
 
 def compile_program(settings: argparse.Namespace) -> None:
+    import torch_npu.compat.private_quantization  # The file may use its ops.
+
     source = Path(settings.program)
     target = Path(settings.output or source.with_suffix(".npu"))
     with source.open("rb") as file:

@@ -15,12 +15,14 @@ from torch_npu.compiler import arithmetic
 from torch_npu.reporting.source import Source, innermost
 
 _IS_VIEW = native.op_is_view()
+# The key in a node's `meta` of what its lowering takes after the arguments of the schema.
+MORE_ARGUMENTS = "npu_more_arguments"
 _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
 
 
 @functools.cache
 def _table_name(target: object) -> str | None:
-    if not isinstance(target, AtenOp) or target.namespace != "aten":
+    if not isinstance(target, AtenOp):
         return None
     name = target.name().removeprefix("aten::")
     return name if name in _IS_VIEW and not schema_of(target).is_mutable else None
@@ -101,6 +103,7 @@ def lower(importer: native.Importer, node: Node, values: dict[Node, Any]) -> Any
         return math.prod(values[node.all_input_nodes[0]].shape)
     arguments, returns = _signature(node.target)
     given = [*node.args, *(node.kwargs.get(name, default) for name, default in arguments[len(node.args) :])]
+    given += node.meta.get(MORE_ARGUMENTS, [])
     name = "copy" if is_update(node) else _table_name(node.target) or ""
     results = _call(importer, name, [_attribute(argument, values) for argument in given])
     if len(returns) <= 1:  # An assertion has a result only here, to keep it alive.

@@ -14,6 +14,7 @@ from torch_npu.compat.private_compile import AtenOp, schema_of
 from torch_npu.compat.private_torch import pytree
 from torch_npu.compiler import capability, lowering
 from torch_npu.compiler.decompositions import for_export
+from torch_npu.deploy.codes import vouch_for_codes
 from torch_npu.deploy.dimensions import Dimensions
 from torch_npu.deploy.dtypes import NAMES
 from torch_npu.deploy.structure import leaves_by_path
@@ -96,6 +97,9 @@ class SourceProgram:
         self.results: list[Node] = []
         self.structure: dict[str, Any] = {"constants": {}, "leaves": []}
         self._sort_arguments(program, self._sort_results(program))
+        vouch_for_codes(
+            self.nodes, {x.node: x.value for x in self.arguments if x.kind == "weight" and x.value is not None}
+        )
 
     def _refuse_unsupported_ops(self) -> None:
         problems = [(node, reason) for node in self.nodes if (reason := _problem(node))]

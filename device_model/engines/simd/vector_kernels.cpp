@@ -15,6 +15,7 @@ namespace npu::simd::HWY_NAMESPACE {
 
 HWY_INLINE V neg(V a) { return hn::Neg(a); }
 HWY_INLINE V abs(V a) { return hn::Abs(a); }
+HWY_INLINE V round(V a) { return hn::CopySign(hn::Round(a), a); }
 HWY_INLINE V sqrt(V a) { return hn::Sqrt(a); }
 
 template <V (*Function)(V)>
@@ -125,6 +126,7 @@ TileRoutine get_f32_routine(VectorOp op) {
       {kMin, binary<min>},
       {kNeg, unary<neg>},
       {kAbs, unary<abs>},
+      {kRound, unary<round>},
       {kSqrt, unary<sqrt>},
       {kExp, unary<exp>},
       {kTanh, unary<tanh>},

@@ -1,0 +1,155 @@
+#include "tests/device_model/reference_programs.h"
+
+namespace npu::testing {
+namespace {
+
+std::vector<int64_t> read_integers(const Workbench& bench, const Operand& operand) {
+  std::vector<int64_t> values;
+  for (const uint64_t bits : bench.read(operand)) values.push_back(from_immediate<int64_t>(bits, operand.dtype));
+  return values;
+}
+
+// Gives each element `value(index)`.
+std::vector<int64_t> fill_integers(Workbench& bench, const Operand& operand, const auto& value) {
+  Elements elements;
+  for (int64_t index = 0; index < element_count(operand.sizes); ++index) {
+    elements.push_back(to_immediate(value(index), operand.dtype));
+  }
+  bench.write(operand, elements);
+  return read_integers(bench, operand);
+}
+
+struct IntegerLayer {
+  Dims image;
+  isa::Window window;
+  int64_t groups;
+  int64_t columns;
+  bool is_extreme = false;  // Every byte is at one end of its range, or next to where pairs begin to saturate.
+};
+
+void check_integer_convolution(Workbench& bench, const IntegerLayer& layer) {
+  const Dims& in = layer.image;
+  const auto& [down, across] = layer.window;
+  const int64_t height =
+      std::max<int64_t>(1, (in[1] + down.padding - 1 - down.source(0, down.size - 1)) / down.stride + 1);
+  const int64_t width =
+      std::max<int64_t>(1, (in[2] + across.padding - 1 - across.source(0, across.size - 1)) / across.stride + 1);
+  const int64_t groups = layer.groups;
+  const int64_t channels = in[3] / groups;
+  const int64_t depth = layer.window.taps() * channels;
+  const int64_t quads = ceil_div(depth, 4);
+  const int64_t panels = ceil_div(layer.columns, 16);
+  const int64_t rows = in[0] * height * width;
+
+  const Operand image = bench.input(bench.pick({kU8, kI8}), in, {bench.pick({1, 4})});
+  const int64_t least = image.dtype == kI8 ? -128 : 0;
+  const int64_t zero_point = least + bench.pick<int64_t>({0, 99, 100, 128, 255, bench.between(0, 255)});
+  const auto byte = [&] {
+    return layer.is_extreme ? bench.pick<int64_t>({0, 0, 63, 64, 128, 129, 192, 193, 255, 255}) : bench.between(0, 255);
+  };
+  const auto pixels = fill_integers(bench, image, [&](int64_t) { return least + byte(); });
+  const Operand weights = bench.input(kI8, {groups, panels, quads, 64}, kContiguous);
+  const auto codes = fill_integers(bench, weights, [&](int64_t) { return byte() - 128; });
+  const Operand zeros = bench.input(kI32, {groups, panels, 16}, kContiguous);
+  const auto zero = fill_integers(bench, zeros, [&](int64_t) { return bench.one_in(2) ? 0 : byte() - 128; });
+  const auto weight = [&](int64_t k, int64_t column) {
+    return codes[((column / 16 * quads + k / 4) * 16 + column % 16) * 4 + k % 4] - zero[column];
+  };
+  const Operand totals = bench.input(kI32, {groups, panels, 16}, kContiguous);
+  fill_integers(bench, totals, [&](int64_t column) {
+    int64_t total = 0;
+    for (int64_t k = 0; k < depth; ++k) total += weight(k, column);
+    return total;
+  });
+
+  Elements product;
+  for (int64_t index = 0; index < groups * rows * layer.columns; ++index) {
+    const int64_t row = index / layer.columns % rows;
+    const int64_t group = index / layer.columns / rows;
+    int64_t sum = 0;
+    for (int64_t k = 0; k < depth; ++k) {
+      const int64_t y = down.source(row / width % height, k / channels / across.size);
+      const int64_t x = across.source(row % width, k / channels % across.size);
+      if (y < 0 || y >= in[1] || x < 0 || x >= in[2]) continue;
+      const int64_t pixel =
+          pixels[((row / width / height * in[1] + y) * in[2] + x) * in[3] + group * channels + k % channels];
+      sum += (pixel - zero_point) * weight(k, group * panels * 16 + index % layer.columns);
+    }
+    product.push_back(to_immediate(sum, kI32));
+  }
+  const Dims sizes{groups, rows, layer.columns};
+  ProgramBuilder epilogue;
+  const int64_t sums = epilogue.add({kProduct, kI32});
+  epilogue.store(sums, bench.output(kI32, sizes));
+  const int64_t steps = epilogue.apply(kMul, {epilogue.add({kConvert, kF32, {sums}}), epilogue.constant(0x1p-9F)});
+  epilogue.store(epilogue.add({kConvert, image.dtype, {epilogue.apply(kRound, {steps})}}),
+                 bench.output(image.dtype, sizes));
+  expect_results(bench, epilogue, 0, product);
+  bench.check(isa::IntegerConvolution{image, weights, zeros, totals, epilogue.outputs, epilogue.inputs, epilogue.steps,
+                                      layer.window, height, width, zero_point});
+}
+
+TEST(IntegerConvolution, RandomLayersEqualThePlainSum) {
+  for (int seed = 0; seed < 120 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const auto axis = [&] {
+      return isa::WindowAxis{bench.between(1, 3), bench.between(1, 2), bench.between(0, 2), bench.between(1, 2)};
+    };
+    const int64_t groups = bench.pick({1, 1, 3});
+    const Dims image{bench.between(1, 2), bench.between(1, 6), bench.between(1, 7), groups * bench.between(1, 19)};
+    check_integer_convolution(bench, {image, {axis(), axis()}, groups, bench.between(1, 120), seed % 2 == 0});
+  }
+}
+
+TEST(IntegerConvolution, BlockingNeverChangesAResult) {
+  int seed = 0;
+  for (const IntegerLayer& layer :
+       {IntegerLayer{{7, 1, 1, isa::kMaxIntegerDepth}, {}, 1, 3, true}, IntegerLayer{{13, 1, 1, 700}, {}, 1, 530},
+        IntegerLayer{{1, 40, 41, 3}, {{7, 2, 3}, {7, 2, 3}}, 1, 64},
+        IntegerLayer{{2, 12, 13, 32}, {{3, 1, 1}, {3, 1, 1}}, 2, 70}}) {
+    Workbench bench(++seed);
+    check_integer_convolution(bench, layer);
+  }
+}
+
+TEST(ScaledMatmul, EqualsAMatmulByTheWeightsThatTheCodesStandFor) {
+  for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const int64_t rows_per_byte = 1 + seed % 2;
+    const int64_t group_rows = rows_per_byte * bench.pick({1, 3, 16, 35});
+    const int64_t groups = bench.pick({1, 2, 11});
+    const int64_t depth = groups * group_rows;
+    const int64_t rows = bench.pick({1, 2, 6, 7, 20});
+    const int64_t columns = bench.between(1, 140);
+    const int64_t panels = ceil_div(columns, 16);
+    isa::ScaledMatmul matmul{
+        bench.input(kF32, {rows, depth}, {1}), bench.input(kU8, {panels, depth / rows_per_byte, 16}, {2}),
+        bench.input(kF32, {panels, groups, 16}, {1}), bench.input(kF32, {panels, groups, 16}, {1})};
+    const std::vector<int64_t> bytes = read_integers(bench, matmul.codes);
+    const std::vector<float> left = bench.read_floats(matmul.a);
+    const std::vector<float> scales = bench.read_floats(matmul.scales);
+    const std::vector<float> zeros = bench.read_floats(matmul.zeros);
+    Elements product;
+    for (int64_t index = 0; index < rows * columns; ++index) {
+      const int64_t panel = index % columns / 16;
+      const int64_t lane = index % columns % 16;
+      float sum = 0;
+      for (int64_t k = 0; k < depth; ++k) {
+        const int64_t byte = bytes[(panel * depth + k) / rows_per_byte * 16 + lane];
+        const auto code = static_cast<float>(rows_per_byte == 1 ? byte : byte >> (k % 2 * 4) & 15);
+        const int64_t group = (panel * groups + k / group_rows) * 16 + lane;
+        sum = std::fma(left[index / columns * depth + k], (code - zeros[group]) * scales[group], sum);
+      }
+      product.push_back(bits_of(sum));
+    }
+    ProgramBuilder epilogue;
+    epilogue.store(epilogue.product(), bench.output(kF32, {rows, columns}));
+    matmul.outputs = epilogue.outputs;
+    matmul.epilogue = epilogue.steps;
+    expect_results(bench, epilogue, 0, product);
+    bench.check(matmul);
+  }
+}
+
+}  // namespace
+}  // namespace npu::testing

@@ -1,0 +1,64 @@
+"""The public function and its result. The work is imported when it is called."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+SCHEMES = ("int8", "int8-weights", "int4-weights")
+
+
+@dataclass(frozen=True)
+class LayerError:
+    name: str  # Of its weight.
+    scheme: str
+    error: float  # What its own rounding does to its output: the root mean square of the change, over the output's.
+
+
+@dataclass(frozen=True, repr=False)
+class Quantized:
+    program: "ExportedProgram"
+    layers: list[LayerError]
+    error: float  # The same measure, on all the program's float outputs.
+
+    def __repr__(self) -> str:
+        width = max(len("Layer"), *(len(layer.name) for layer in self.layers))
+        rows = [f"{layer.name:<{width}}  {layer.scheme:<12}  {layer.error:7.2%}" for layer in self.layers]
+        return "\n".join(
+            [f"{'Layer':<{width}}  {'Scheme':<12}    Error", *rows, f"The outputs are off by {self.error:.2%}."]
+        )
+
+
+def quantize(
+    exported_program: "ExportedProgram",
+    scheme: str,
+    samples: Iterable[Any] | None = None,
+    *,
+    group_size: int = 32,
+    skip: Iterable[str] = (),
+) -> Quantized:
+    """Quantises the layers of the result of ``torch.export.export``, which is left as it was.
+
+    Args:
+        scheme: ``"int8"`` for weights and activations, or ``"int8-weights"`` or ``"int4-weights"``.
+        samples: Typical inputs, each a tensor, a tuple of arguments or a dict of keyword arguments. ``"int8"`` needs
+            them, for the ranges of activations. Errors are measured on them, or else on the program's example.
+        group_size: How many int4 weights share a scale.
+        skip: Patterns, as in ``fnmatch``, for the names of weights to leave as floats.
+
+    Returns:
+        The new ``program``, for ``torch_npu.export``, with the ``error`` of its outputs and of each of its ``layers``.
+    """
+    from torch.export import ExportedProgram
+
+    from torch_npu.quantization import flow
+
+    if not isinstance(exported_program, ExportedProgram):
+        raise TypeError(f"quantize takes the result of torch.export.export, not a {type(exported_program).__name__}")
+    if scheme not in SCHEMES:
+        raise ValueError(f"There is no scheme {scheme!r}. Choose from {', '.join(map(repr, SCHEMES))}.")
+    if not isinstance(group_size, int) or group_size < 8 or group_size % 2:
+        raise ValueError(f"group_size must be an even number, 8 or more, not {group_size!r}.")
+    return flow.run(exported_program, scheme, samples, group_size, [skip] if isinstance(skip, str) else list(skip))

@@ -1,0 +1,74 @@
+"""Weights and activations in 8 bits, by torchao's PT2E flow."""
+
+import dataclasses
+
+import torch
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e import HistogramObserver, PerChannelMinMaxObserver
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, QuantizationSpec, Quantizer
+
+from torch_npu.quantization.layers import Layer, as_layer
+from torch_npu.quantization.working_copy import Sample, WorkingCopy
+
+_EPSILON = 2.0**-40  # The least scale. The default would flatten weights that are small throughout.
+_ACTIVATION = QuantizationSpec(torch.uint8, HistogramObserver.with_args(eps=_EPSILON), 0, 255, torch.per_tensor_affine)
+_ADDS = (torch.ops.aten.add.Tensor, torch.ops.aten.add_.Tensor)
+
+
+def _annotate(reader: Node, source: Node, spec: QuantizationSpec) -> None:
+    reader.meta.setdefault("quantization_annotation", QuantizationAnnotation(_annotated=True)).input_qspec_map[
+        source
+    ] = spec
+
+
+class _LayerQuantizer(Quantizer):  # type: ignore[misc]
+    """Quantises only what a layer reads, so that all up to the next layer's input stays in its epilogue."""
+
+    def __init__(self, layers: list[Layer]) -> None:
+        super().__init__()
+        self.layers = layers
+
+    def annotate(self, model: GraphModule) -> GraphModule:
+        # By now batch normalisations are folded into the weights.
+        self.layers = [dataclasses.replace(as_layer(model, x.node) or x, name=x.name) for x in self.layers]
+        observer = PerChannelMinMaxObserver.with_args(eps=_EPSILON)
+        for layer in self.layers:
+            reader, activation = layer.weight_reader(), layer.argument(layer.input_place)
+            is_direct = reader is layer.node
+            stored = layer.argument(layer.weight_place) if is_direct else reader.all_input_nodes[0]
+            axis = layer.axis if is_direct else 1 - layer.axis
+            _annotate(
+                reader, stored, QuantizationSpec(torch.int8, observer, -127, 127, torch.per_channel_symmetric, axis)
+            )
+            _annotate(layer.node, activation, _ACTIVATION)
+            # A convolution's shortcut reads the same bytes. A transformer's residual stream needs more than 8 bits.
+            for user in activation.users if layer.weight.dim() > 2 else ():
+                if user.target is _ADDS[0] or (user.target is _ADDS[1] and user.args[0] is not activation):
+                    _annotate(user, activation, _ACTIVATION)
+        return model
+
+    def validate(self, model: GraphModule) -> None:
+        pass
+
+
+def _refuse_infinities(_observer: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> None:
+    if not arguments[0].isfinite().all():
+        raise ValueError("A sample gives a layer an input that is not finite, so its range cannot be found.")
+
+
+def quantize(copy: WorkingCopy, layers: list[Layer], samples: list[Sample]) -> list[Layer]:
+    """Returns the layers with the float weights that were quantised."""
+    for layer in layers:
+        if layer.weight.dtype != torch.float32:
+            raise ValueError(f'The scheme "int8" needs a float32 model, but {layer.name} is {layer.weight.dtype}.')
+    quantizer = _LayerQuantizer(layers)
+    copy.module = prepare_pt2e(copy.module, quantizer)
+    for observer in copy.module.children():
+        if isinstance(observer, HistogramObserver):
+            observer.register_forward_pre_hook(_refuse_infinities)
+    for sample in samples:
+        copy.run(sample)
+    copy.module = convert_pt2e(copy.module)
+    nodes = {node.name: node for node in copy.module.graph.nodes}
+    return [dataclasses.replace(layer, node=nodes[layer.node.name]) for layer in quantizer.layers]
