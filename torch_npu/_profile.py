@@ -36,9 +36,10 @@ class Profile:
 
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
-    """Times each instruction that any thread launches in the block, eager or compiled. Each launch waits meanwhile.
+    """Times each instruction that any thread launches in the block, eager, compiled or loaded.
 
-    The result is filled in when the block ends. The times are the emulator's own, not those of any silicon.
+    Each launch waits meanwhile. The result is filled in when the block ends.
+    The times are the emulator's own, not those of any silicon.
     """
     result = Profile()
     native.start_profile()

@@ -18,7 +18,7 @@ constexpr std::array kScalarTypes{at::kBool, at::kByte, at::kChar,     at::kShor
                                   at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
 static_assert(kScalarTypes.size() == kDTypeBytes.size());
 
-std::atomic<bool> is_profiling = false;
+std::atomic<bool> has_profile = false;
 std::mutex profile_mutex;
 std::vector<ProfileRow> profile_rows;
 
@@ -64,12 +64,23 @@ at::Tensor allocate(const ResultLayout& layout, c10::DeviceIndex device) {
   return backend::empty_strided(layout.sizes, layout.strides, to_scalar_type(layout.dtype), device);
 }
 
-void start_profile() { TORCH_CHECK(!is_profiling.exchange(true), "An NPU profile is already being taken"); }
+void start_profile() { TORCH_CHECK(!has_profile.exchange(true), "An NPU profile is already being taken"); }
 
 std::vector<ProfileRow> stop_profile() {
   const std::lock_guard lock(profile_mutex);
-  is_profiling = false;
+  has_profile = false;
   return std::exchange(profile_rows, {});
+}
+
+bool is_profiling() { return has_profile.load(std::memory_order_relaxed); }
+
+void add_to_profile(uint64_t number, const Program& program, std::span<const double> seconds) {
+  const std::vector<isa::Instruction> instructions = isa::decode(program.words);
+  const std::lock_guard lock(profile_mutex);
+  for (size_t index = 0; has_profile && index < seconds.size(); ++index) {
+    const std::string source = index < program.origins.size() ? program.origins[index] : "";
+    profile_rows.push_back({number, index, isa::disassemble(instructions[index]), source, seconds[index]});
+  }
 }
 
 LoweredProgram::LoweredProgram(Instance instance, std::string name)
@@ -126,15 +137,8 @@ void LoweredProgram::launch(Words arguments, c10::DeviceIndex device, int64_t ra
 void LoweredProgram::launch(const Variant& variant, std::span<const uint64_t> arguments, c10::DeviceIndex device) {
   if (variant.program.words.empty()) return;
   const runtime::Stream stream = backend::current_stream(device);
-  if (!is_profiling.load(std::memory_order_relaxed))
-    return backend::driver().launch(*variant.loaded, arguments, stream);
-  const std::vector<double> seconds = backend::driver().profile(*variant.loaded, arguments, stream);
-  const std::vector<isa::Instruction> instructions = isa::decode(variant.program.words);
-  const std::lock_guard lock(profile_mutex);
-  for (size_t index = 0; is_profiling && index < seconds.size(); ++index) {
-    profile_rows.push_back(
-        {variant.number, index, isa::disassemble(instructions[index]), variant.program.origins[index], seconds[index]});
-  }
+  if (!is_profiling()) return backend::driver().launch(*variant.loaded, arguments, stream);
+  add_to_profile(variant.number, variant.program, backend::driver().profile(*variant.loaded, arguments, stream));
 }
 
 }  // namespace npu::aten

@@ -41,6 +41,9 @@ struct ProfileRow {
 // While a profile is being taken, each launch waits for the device and adds a row for each of its instructions.
 void start_profile();
 std::vector<ProfileRow> stop_profile();
+bool is_profiling();
+// `number` tells the program from others.
+void add_to_profile(uint64_t number, const Program& program, std::span<const double> seconds);
 
 class LoweredProgram : public std::enable_shared_from_this<LoweredProgram> {
  public:

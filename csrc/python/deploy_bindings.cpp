@@ -63,7 +63,11 @@ struct DeviceModel {
         addresses.push_back(backend::write_address(outputs.back()));
       }
       const std::span all(addresses);
-      model->launch(*plan, all.first(inputs.size()), all.subspan(inputs.size()), current);
+      std::vector<double> seconds;
+      const bool is_timed = aten::is_profiling() && !plan->program.words.empty();
+      model->launch(*plan, all.first(inputs.size()), all.subspan(inputs.size()), current,
+                    is_timed ? &seconds : nullptr);
+      if (is_timed) aten::add_to_profile(reinterpret_cast<uintptr_t>(plan.get()), plan->program, seconds);
       return outputs;
     });
   }

@@ -14,7 +14,6 @@ constexpr int64_t kRightBlockFloats = 24 << 10;
 constexpr int64_t kLeftBlockFloats = 48 << 10;
 constexpr int64_t kMaxColumns = 256;
 constexpr int64_t kMaxStrips = 64;
-constexpr int64_t kStreamedSide = 64;
 // With fewer strips than this to use it, fetching a block of the right matrix is not hidden.
 constexpr int64_t kMinStrips = 16;
 // Enough tasks that threads of unequal speed end together, unless they would be too small to be worth it.
@@ -23,15 +22,12 @@ constexpr int64_t kMinTaskProducts = 192 << 10;
 
 }  // namespace
 
-std::vector<DepthBlock> split_depth(const ProductShape& shape, int64_t line_taps) {
+std::vector<DepthBlock> split_depth(int64_t taps, int64_t line_taps, int64_t channels) {
   std::vector<DepthBlock> blocks;
-  const int64_t taps = shape.taps;
-  const int64_t channels = shape.channels;
-  const int64_t most = shape.is_streamed ? kStreamedSide : kMaxDepth;
-  const int64_t unit = line_taps * channels <= most ? line_taps : 1;
-  const int64_t most_taps = std::max<int64_t>(1, most / (unit * channels)) * unit;
+  const int64_t unit = line_taps * channels <= kMaxDepth ? line_taps : 1;
+  const int64_t most_taps = std::max<int64_t>(1, kMaxDepth / (unit * channels)) * unit;
   const int64_t block_taps = round_up(ceil_div(taps, ceil_div(taps, most_taps)), unit);
-  const int64_t block_channels = round_up(ceil_div(channels, ceil_div(channels, most)), 16);
+  const int64_t block_channels = round_up(ceil_div(channels, ceil_div(channels, kMaxDepth)), 16);
   for (int64_t tap = 0; tap < taps; tap += block_taps) {
     for (int64_t channel = 0; channel < channels; channel += block_channels) {
       blocks.push_back({tap, std::min(block_taps, taps - tap), channel, std::min(block_channels, channels - channel)});
@@ -48,7 +44,7 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   block_strips = std::min(block_strips, strips);
   // The widest tile is 64 columns, or 128 for one row on the widest hosts.
   int64_t columns = std::clamp<int64_t>(kRightBlockFloats / block_depth / 64 * 64, 64, kMaxColumns);
-  columns = std::min(shape.is_streamed ? kStreamedSide : columns, round_up(shape.columns, kPanelColumns));
+  columns = std::min(columns, round_up(shape.columns, kPanelColumns));
 
   const int64_t depth = shape.taps * shape.channels;
   const int64_t step_columns = columns;

@@ -15,7 +15,6 @@ struct ProductShape {
   int64_t channels;        // Summed for each tap.
   int64_t floats_per_row;  // What one more row of the left matrix adds to the cache.
   bool is_packed;
-  bool is_streamed;  // Each small block of the right matrix is made in L1, and used by a single strip.
 };
 
 // A task is one block of rows by one block of columns, through the whole depth.
@@ -27,7 +26,7 @@ struct Blocking {
 };
 
 // Blocks hold whole lines of the window if one fits.
-std::vector<DepthBlock> split_depth(const ProductShape& shape, int64_t line_taps);
+std::vector<DepthBlock> split_depth(int64_t taps, int64_t line_taps, int64_t channels);
 Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int threads);
 
 }  // namespace npu

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device_model/engines/engine.h"
-#include "device_model/engines/simd/integer_kernels.h"
+#include "device_model/engines/simd/quantized_kernels.h"
 
 namespace npu {
 
@@ -10,9 +10,10 @@ class CodedWeights {
  public:
   explicit CodedWeights(const isa::ScaledMatmul& instruction);
 
-  // Writes a block as f32 panels, `panel_stride` floats apart. It starts at an even row and at a panel's first column.
-  void expand(const EngineContext& context, int64_t row, int64_t rows, int64_t column, int64_t columns, float* panels,
-              int64_t panel_stride) const;
+  const simd::CodeRoutines& routines() const { return routines_; }
+  // It starts at an even row, and at a panel's first column.
+  simd::CodedPanels block(const EngineContext& context, int64_t row, int64_t rows, int64_t column,
+                          int64_t columns) const;
 
  private:
   isa::Operand codes_;
@@ -20,7 +21,10 @@ class CodedWeights {
   isa::Operand zeros_;
   int64_t group_rows_;
   bool has_nibbles_;
-  simd::ExpandCodes expand_;
+  simd::CodeRoutines routines_;
 };
+
+// For up to simd::kCodedRows rows, which use each weight too little to be worth storing it.
+Routine prepare_few_rows(const isa::ScaledMatmul& instruction);
 
 }  // namespace npu

@@ -1,10 +1,10 @@
 // The integer half of the matrix engine. Each strip's windows are copied side by side, and summed in one go.
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
+#include "device_model/engines/integer_epilogue.h"
 #include "device_model/engines/scratch.h"
-#include "device_model/engines/simd/integer_kernels.h"
-#include "device_model/engines/vector_interpreter.h"
 
 namespace npu {
 namespace {
@@ -14,7 +14,8 @@ using simd::kStripRows;
 
 constexpr int64_t kTileColumns = 64;
 constexpr int64_t kMaxColumns = 256;
-// A task's weights stay in L2, beside those that are being prefetched.
+// A task's weights stay in L2, beside its left rows and the weights that are being prefetched.
+constexpr int64_t kBandBytes = 256 << 10;
 constexpr int64_t kWeightBlockBytes = 160 << 10;
 constexpr int64_t kEpilogueElements = 1536;
 constexpr int64_t kTasksPerThread = 12;
@@ -27,7 +28,7 @@ class IntegerProduct {
  public:
   explicit IntegerProduct(const isa::IntegerConvolution& instruction)
       : fields_(instruction),
-        epilogue_(instruction.epilogue, instruction.inputs, instruction.outputs, 1),
+        epilogue_(instruction),
         groups_(instruction.outputs[0].sizes[0]),
         rows_(instruction.outputs[0].sizes[1]),
         columns_(instruction.outputs[0].sizes[2]),
@@ -36,12 +37,9 @@ class IntegerProduct {
         joins_taps_(instruction.window.x.dilation == 1 && instruction.image.strides[2] == channels_) {
     const int64_t offset = instruction.image.dtype == DType::kI8 ? 128 : 0;
     const bool is_signed = instruction.zero_point + offset >= kSignedFrom;
-    multiply_ = simd::multiply_bytes(is_signed);
-    blank_.quads = instruction.weights.sizes[2];
-    // An odd number of cache lines keeps the rows from sharing cache sets.
-    blank_.left_stride = round_up(blank_.quads, 16) | 16;
-    blank_.flip = offset ^ (is_signed ? 128 : 0);
-    blank_.left_zero = static_cast<int32_t>(instruction.zero_point + offset - (is_signed ? 128 : 0));
+    routines_ = simd::byte_routines(is_signed);
+    flip_ = offset ^ (is_signed ? 128 : 0);
+    left_zero_ = static_cast<int32_t>(instruction.zero_point + offset - (is_signed ? 128 : 0));
   }
 
   void operator()(const EngineContext& context) const {
@@ -58,51 +56,88 @@ class IntegerProduct {
     const int64_t across = ceil_div(columns_, width);
     // Whole blocks of rows for each thread keep a layer's rows in the cache of the core that computes them next.
     int64_t down = std::min(most_down, ceil_div(wanted, groups_ * across));
+    down = std::max(down, ceil_div(strips, std::max(kMinStrips, kBandBytes / (kStripRows * depth_))));
     if (down > 1) down = std::min(strips, round_up(down, context.pool.threads()));
+    static std::atomic<uint64_t> runs = 0;
+    const uint64_t run = ++runs;
     context.pool.run(groups_ * down * across, [&](int64_t index) {
-      const int64_t band = index / across % down;
+      thread_local Band band;
+      const int64_t line = index / across;
+      if (band.run != run || band.line != line) {
+        band.group = line / down;
+        band.first_row = strips * (line % down) / down * kStripRows;
+        band.rows = std::min(rows_, strips * (line % down + 1) / down * kStripRows) - band.first_row;
+        band.keeps_rows = across > 1;
+        band.strips.clear();
+        band.run = run;
+        band.line = line;
+      }
       const int64_t column = index % across * width;
-      run(context, index / across / down, strips * band / down * kStripRows,
-          std::min(rows_, strips * (band + 1) / down * kStripRows), column, std::min(width, columns_ - column));
+      multiply(context, band, column, std::min(width, columns_ - column));
     });
   }
 
  private:
-  void run(const EngineContext& context, int64_t group, int64_t first_row, int64_t end_row, int64_t column,
-           int64_t columns) const {
+  // The rows of a thread's last task. Its next is most likely other columns of the same.
+  struct Band {
+    uint64_t run = 0;
+    int64_t line = 0;
+    int64_t group = 0;
+    int64_t first_row = 0;
+    int64_t rows = 0;
+    bool keeps_rows = false;              // If not, all strips take turns in the same memory.
+    std::vector<simd::ByteStrip> strips;  // Those copied so far.
+    Scratch memory;
+  };
+
+  const simd::ByteStrip& strip_of(const EngineContext& context, Band& band, int64_t index) const {
+    if (index < std::ssize(band.strips)) return band.strips[index];
+    simd::ByteStrip strip{static_cast<int>(std::min<int64_t>(kStripRows, band.rows - index * kStripRows)),
+                          ceil_div(depth_, 4)};
+    // An odd number of cache lines keeps the rows from sharing cache sets.
+    strip.stride = round_up(strip.quads, 16) | 16;
+    const int64_t list_size = strip.stride + 16;
+    const int64_t size = 2 * kStripRows * strip.stride + 3 * list_size;
+    const int64_t kept = band.keeps_rows ? ceil_div(band.rows, kStripRows) : 1;
+    strip.left = band.memory.get<int32_t>(kept * size) + (band.keeps_rows ? index * size : 0);
+    strip.couples.quads = strip.left + 2 * kStripRows * strip.stride;
+    strip.singles.quads = strip.couples.quads + list_size;
+    strip.spares.quads = strip.singles.quads + list_size;
+
+    const std::byte* const images = context.start(fields_.image) + band.group * channels_;
+    const int64_t row = band.first_row + index * kStripRows;
+    const int64_t line = quotient(row, fields_.out_width);
+    const int64_t image = line < fields_.out_height ? 0 : quotient(line, fields_.out_height);
+    Place place{image, line - image * fields_.out_height, row - line * fields_.out_width};
+    for (int next = 0; next < strip.rows; ++next, advance(place)) {
+      copy_window(images, place, reinterpret_cast<std::byte*>(strip.left + next * strip.stride));
+    }
+    routines_.sort(strip, flip_);
+    return band.strips.emplace_back(strip);
+  }
+
+  void multiply(const EngineContext& context, Band& band, int64_t column, int64_t columns) const {
     thread_local Scratch scratch;
-    simd::ByteStrip strip = blank_;
-    strip.columns = round_up(columns, kPanelColumns);
-    const int64_t batch_rows = round_up(ceil_div(kEpilogueElements, strip.columns), kStripRows);
-    const int64_t left_quads = 2 * kStripRows * strip.left_stride;
-    strip.left = scratch.get<int32_t>(left_quads + batch_rows * strip.columns + strip.quads + 16);
-    int32_t* const sums = strip.left + left_quads;
-    strip.spare_quads = sums + batch_rows * strip.columns;
+    const int64_t first = band.group * round_up(columns_, kPanelColumns) + column;
+    const int64_t column_bytes = round_up(depth_, 4);
+    simd::ByteColumns right{
+        round_up(columns, kPanelColumns), context.start<int8_t>(fields_.weights) + first * column_bytes,
+        context.start<int32_t>(fields_.zeros) + first, context.start<int32_t>(fields_.totals) + first, left_zero_};
+    // The strips share the fetching of the next columns' weights.
+    const int64_t sharers = std::max<int64_t>(4, ceil_div(band.rows, kStripRows));
+    const int64_t share_bytes = right.count * column_bytes / sharers;
+    right.ahead = right.panels + right.count * column_bytes;
+    right.ahead_step_bytes = ceil_div(4 * kTileColumns, sharers);
 
-    const int64_t first_column = group * round_up(columns_, kPanelColumns) + column;
-    strip.panels = context.start<int8_t>(fields_.weights) + first_column * strip.quads * 4;
-    strip.zeros = context.start<int32_t>(fields_.zeros) + first_column;
-    strip.totals = context.start<int32_t>(fields_.totals) + first_column;
-    // The thread will most likely take the next columns after these. Its strips share the fetching of their weights.
-    const int64_t block_bytes = strip.columns * strip.quads * 4;
-    const int64_t sharers = std::max<int64_t>(4, ceil_div(end_row - first_row, kStripRows));
-    strip.ahead = strip.panels + block_bytes;
-    strip.ahead_step_bytes = ceil_div(4 * kTileColumns, sharers);
-
-    const std::byte* const image = context.start(fields_.image) + group * channels_;
-    Place place{first_row / fields_.out_width / fields_.out_height, first_row / fields_.out_width % fields_.out_height,
-                first_row % fields_.out_width};
-    for (int64_t row = first_row; row < end_row; row += batch_rows) {
-      const int64_t rows = std::min(batch_rows, end_row - row);
-      for (int64_t done = 0; done < rows; done += kStripRows, strip.ahead += block_bytes / sharers) {
-        strip.rows = static_cast<int>(std::min<int64_t>(kStripRows, rows - done));
-        strip.out = sums + done * strip.columns;
-        for (int next = 0; next < strip.rows; ++next, advance(place)) {
-          copy_window(image, place, reinterpret_cast<std::byte*>(strip.left + next * strip.left_stride));
-        }
-        multiply_(strip);
+    const int64_t batch_rows = round_up(ceil_div(kEpilogueElements, right.count), kStripRows);
+    auto* const sums = scratch.get<int32_t>(batch_rows * right.count);
+    for (int64_t row = 0; row < band.rows; row += batch_rows) {
+      const int64_t rows = std::min(batch_rows, band.rows - row);
+      for (int64_t done = 0; done < rows; done += kStripRows, right.ahead += share_bytes) {
+        right.out = sums + done * right.count;
+        routines_.multiply(strip_of(context, band, (row + done) / kStripRows), right);
       }
-      epilogue_.run(context, {group * rows_ + row, rows, column, columns}, tile_of(sums, strip.columns));
+      epilogue_.run(context, band.group, band.first_row + row, rows, column, columns, sums);
     }
   }
 
@@ -137,19 +172,20 @@ class IntegerProduct {
         }
       }
     }
-    if (const int64_t spare = -depth_ & 63) std::memset(to, blank_.flip, spare);
+    if (const int64_t spare = -depth_ & 63) std::memset(to, flip_, spare);
   }
 
   isa::IntegerConvolution fields_;
-  VectorInterpreter epilogue_;
+  IntegerEpilogue epilogue_;
   int64_t groups_;
   int64_t rows_;
   int64_t columns_;
   int64_t channels_;  // Of one group.
   int64_t depth_;
   bool joins_taps_;  // Whether one line of the window is one run of memory.
-  simd::MultiplyBytes multiply_;
-  simd::ByteStrip blank_;
+  uint8_t flip_;     // Turns a pixel into the byte that the routines read.
+  int32_t left_zero_;
+  simd::ByteRoutines routines_;
 };
 
 }  // namespace

@@ -36,8 +36,7 @@ class Product {
               .channels = is_depthwise ? 1 : left_.channels(),
               .floats_per_row = left_.floats_per_row(),
               .is_packed = is_packed};
-    shape_.is_streamed = coded_ && shape_.rows <= kStripRows;
-    depth_blocks_ = split_depth(shape_, left_.line_taps());
+    depth_blocks_ = split_depth(shape_.taps, left_.line_taps(), shape_.channels);
   }
 
   void operator()(const EngineContext& context) const {
@@ -117,8 +116,9 @@ class Product {
     auto* panels = scratch.get<float>(ceil_div(step.columns, kPanelColumns) * strip.panel_stride);
     strip.panels = panels;
     if (coded_) {
-      coded_->expand(context, start_of(*step.depth), depth_of(*step.depth), step.column, step.columns, panels,
-                     strip.panel_stride);
+      coded_->routines().expand(
+          coded_->block(context, start_of(*step.depth), depth_of(*step.depth), step.column, step.columns), panels,
+          strip.panel_stride);
       return strip;
     }
     Tile source = matrix_of(right_, context.start(right_), band.batch);
@@ -196,6 +196,7 @@ Routine prepare_routine(const isa::Matmul& instruction) {
 }
 
 Routine prepare_routine(const isa::ScaledMatmul& instruction) {
+  if (instruction.a.sizes[0] <= simd::kCodedRows) return prepare_few_rows(instruction);
   return Product(instruction, MatrixRows(instruction.a), instruction.codes, false, false, CodedWeights(instruction));
 }
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "device_model/engines/element_functions.h"
-#include "device_model/engines/simd/integer_kernels.h"
+#include "device_model/engines/simd/quantized_kernels.h"
 
 namespace npu {
 namespace {

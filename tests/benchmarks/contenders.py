@@ -7,25 +7,53 @@ import os
 import statistics
 import tempfile
 import time
+import types
 import warnings
 
 THREADS = len(os.sched_getaffinity(0))
 BACKENDS = {"NPU compiled": "npu", "Inductor": "inductor"}
 
 
+def save_onnx(model, x, path, is_int8=False):
+    import torch
+    from onnxruntime import quantization
+
+    torch.onnx.export(model, (x,), path, dynamo=False, input_names=["x"])
+    if is_int8:
+        samples = iter([{"x": x.numpy()}])
+        reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
+        settings = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+        quantization.quantize_static(path, path, reader, **settings)
+
+
+def save_npu(model, x, path, scheme=None):
+    import torch
+
+    import torch_npu
+
+    program = torch.export.export(model, (x,))
+    torch_npu.export(torch_npu.quantize(program, scheme, [x]).program if scheme else program, path)
+
+
 def prepare(runtime, model, x, scratch):
     """A function from nothing to the result on the host, starting from the input on the host."""
     import torch
 
-    if runtime == "ONNX Runtime":
+    import torch_npu
+
+    path = os.path.join(scratch, runtime)
+    if runtime.startswith("ONNX Runtime"):
         import onnxruntime
 
-        path = os.path.join(scratch, "model.onnx")
-        torch.onnx.export(model, (x,), path, dynamo=False, input_names=["x"])
+        save_onnx(model, x, path, is_int8=runtime.endswith("int8"))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = THREADS
         session = onnxruntime.InferenceSession(path, options)
         return lambda: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+    if runtime.startswith("NPU loaded"):
+        save_npu(model, x, path, runtime.partition(", ")[2])
+        loaded = torch_npu.load(path)
+        return lambda: loaded(x)
     device = "npu" if runtime.startswith("NPU") else "cpu"
     model = model.to(device)
     if backend := BACKENDS.get(runtime):
@@ -63,7 +91,10 @@ def serve(runtime, name, scratch, pipe):
         run = prepare(runtime, model, x, scratch)
         actual = run()
         first_call = time.perf_counter() - start
-        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3 * expected.abs().max().item())
+        if ", int" in runtime:  # Random weights amplify rounding. Published models show what it costs.
+            assert torch.cosine_similarity(actual.flatten(), expected.flatten(), 0) > 0.9
+        else:
+            torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3 * expected.abs().max().item())
         pipe.send({"first_call": first_call, "compiles": [record.args for record in records.buffer]})
         while pipe.recv():
             run()

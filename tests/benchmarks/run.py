@@ -13,18 +13,10 @@ from pathlib import Path
 import torch
 import workloads
 from contenders import THREADS, measure, seconds_of
+from deployment import accuracy, deployment, quantization
+from tables import print_header, print_row
 
 ENGINE_BENCHMARKS = Path(__file__).parents[2] / "build" / "native" / "tests" / "engine_benchmarks"
-
-
-def print_row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def print_header(title, *cells):
-    print(f"\n### {title}\n")
-    print_row(*cells)
-    print("|---" + "|--:" * (len(cells) - 1) + "|")
 
 
 def compare_models(title, names, runtimes, rounds):
@@ -81,7 +73,7 @@ def compiled_loops(rounds):
 def dynamic(rounds):
     model = workloads.FirstOutput(workloads.bert(6)).eval().npu()
     resizable = torch.compile(model, backend="npu", dynamic=True)
-    resizable(torch.ones(3, 50, dtype=torch.long).npu())
+    resizable(torch.ones(3, 50, dtype=torch.long).npu()).cpu()
     print_header(
         "MiniLM-L6 with dynamic shapes, in ms", "Tokens", "First call", "Dynamic", "Static", "Dynamic / static"
     )
@@ -141,7 +133,19 @@ def engines(_rounds):
 
 SECTIONS = {
     section.__name__: section
-    for section in (headline, others, loops, compiled_loops, dynamic, depth, engines, launches)
+    for section in (
+        headline,
+        others,
+        loops,
+        compiled_loops,
+        dynamic,
+        depth,
+        deployment,
+        quantization,
+        accuracy,
+        engines,
+        launches,
+    )
 }
 
 

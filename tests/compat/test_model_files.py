@@ -15,3 +15,12 @@ def test_version_1():
         result = model(x)
         assert torch.equal(result["y"], (x @ torch.arange(12.0).view(3, 4) - 9).relu() * total)
         assert result["rows"] == rows
+
+
+def test_version_1_with_quantised_layers():
+    """Two products by half of `codes`: of x rounded to u8 with scale 1 and zero point 3, and of x itself in nibbles."""
+    codes = (torch.arange(20 * 32) % 15 - 7).view(20, 32)
+    x = torch.arange(64.0).view(2, 32) - 8.25
+    whole, scaled = torch_npu.load(Path(__file__).with_name("quantized_v1.npu"))(x)
+    assert torch.equal(whole, x.round().clamp(min=-3) @ (codes.T / 2))
+    assert torch.equal(scaled, x @ (codes.T / 2))

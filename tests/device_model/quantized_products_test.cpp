@@ -19,6 +19,38 @@ std::vector<int64_t> fill_integers(Workbench& bench, const Operand& operand, con
   return read_integers(bench, operand);
 }
 
+ProgramBuilder raw_sums(Workbench& bench, const Dims& sizes) {
+  ProgramBuilder epilogue;
+  epilogue.store(epilogue.add({kProduct, kI32}), bench.output(kI32, sizes));
+  return epilogue;
+}
+
+// The steps that the engine runs in one pass, with any of them left out, and near misses of those.
+ProgramBuilder rescaling(Workbench& bench, const Dims& sizes) {
+  ProgramBuilder epilogue;
+  const auto load = [&](DType dtype) { return epilogue.load(bench.input(dtype, sizes, {bench.one_in(12) ? 0 : 1})); };
+  const auto perhaps = [&](int64_t value, VectorOp op, std::initializer_list<float> numbers) {
+    return bench.one_in(6) ? value : epilogue.apply(op, {value, epilogue.constant(bench.pick(numbers))});
+  };
+  const auto combined = [&](VectorOp op, int64_t a, int64_t b) {
+    return epilogue.apply(op, bench.one_in(4) ? Dims{b, a} : Dims{a, b});
+  };
+  int64_t value = combined(kMul, epilogue.add({kConvert, kF32, {epilogue.add({kProduct, kI32})}}), load(kF32));
+  for (int64_t count = bench.between(0, 2); count > 0; --count) value = combined(kAdd, value, load(kF32));
+  if (bench.one_in(2)) {
+    const int64_t codes = epilogue.add({kConvert, kF32, {load(bench.pick({kU8, kI8}))}});
+    value = combined(kAdd, value, perhaps(perhaps(codes, kSub, {3, -128, 77, 0.1}), kMul, {0.3, 900}));
+  }
+  value = perhaps(perhaps(value, kMax, {0, -5000.5}), kMin, {6000, 70001});
+  const DType dtype = bench.pick({kU8, kI8, kF32});
+  if (dtype != kF32) {
+    value = perhaps(epilogue.apply(kRound, {perhaps(value, kMul, {0x1p-9, 0.001})}), kAdd, {0, 7, -128, 0.5});
+    value = epilogue.add({kConvert, dtype, {perhaps(perhaps(value, kMax, {0, -128}), kMin, {127, 255})}});
+  }
+  epilogue.store(value, bench.output(dtype, sizes, {bench.one_in(12) ? 0 : 1}));
+  return epilogue;
+}
+
 struct IntegerLayer {
   Dims image;
   isa::Window window;
@@ -47,7 +79,9 @@ void check_integer_convolution(Workbench& bench, const IntegerLayer& layer) {
   const auto byte = [&] {
     return layer.is_extreme ? bench.pick<int64_t>({0, 0, 63, 64, 128, 129, 192, 193, 255, 255}) : bench.between(0, 255);
   };
-  const auto pixels = fill_integers(bench, image, [&](int64_t) { return least + byte(); });
+  const int64_t rarity = bench.pick({1, 1, 40});  // Four bytes of 64 are the most that share 16-bit sums.
+  const auto pixels =
+      fill_integers(bench, image, [&](int64_t) { return least + (bench.one_in(rarity) ? byte() : 64); });
   const Operand weights = bench.input(kI8, {groups, panels, quads, 64}, kContiguous);
   const auto codes = fill_integers(bench, weights, [&](int64_t) { return byte() - 128; });
   const Operand zeros = bench.input(kI32, {groups, panels, 16}, kContiguous);
@@ -78,26 +112,24 @@ void check_integer_convolution(Workbench& bench, const IntegerLayer& layer) {
     product.push_back(to_immediate(sum, kI32));
   }
   const Dims sizes{groups, rows, layer.columns};
-  ProgramBuilder epilogue;
-  const int64_t sums = epilogue.add({kProduct, kI32});
-  epilogue.store(sums, bench.output(kI32, sizes));
-  const int64_t steps = epilogue.apply(kMul, {epilogue.add({kConvert, kF32, {sums}}), epilogue.constant(0x1p-9F)});
-  epilogue.store(epilogue.add({kConvert, image.dtype, {epilogue.apply(kRound, {steps})}}),
-                 bench.output(image.dtype, sizes));
+  const ProgramBuilder epilogue = bench.one_in(3) ? raw_sums(bench, sizes) : rescaling(bench, sizes);
   expect_results(bench, epilogue, 0, product);
   bench.check(isa::IntegerConvolution{image, weights, zeros, totals, epilogue.outputs, epilogue.inputs, epilogue.steps,
                                       layer.window, height, width, zero_point});
 }
 
 TEST(IntegerConvolution, RandomLayersEqualThePlainSum) {
-  for (int seed = 0; seed < 120 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
     Workbench bench(seed);
+    if (seed % 5 == 0) bench.use_special_values();
     const auto axis = [&] {
       return isa::WindowAxis{bench.between(1, 3), bench.between(1, 2), bench.between(0, 2), bench.between(1, 2)};
     };
     const int64_t groups = bench.pick({1, 1, 3});
     const Dims image{bench.between(1, 2), bench.between(1, 6), bench.between(1, 7), groups * bench.between(1, 19)};
-    check_integer_convolution(bench, {image, {axis(), axis()}, groups, bench.between(1, 120), seed % 2 == 0});
+    check_integer_convolution(
+        bench,
+        {image, {axis(), axis()}, groups, bench.pick<int64_t>({16, 48, 112, bench.between(1, 120)}), seed % 2 == 0});
   }
 }
 
@@ -105,7 +137,7 @@ TEST(IntegerConvolution, BlockingNeverChangesAResult) {
   int seed = 0;
   for (const IntegerLayer& layer :
        {IntegerLayer{{7, 1, 1, isa::kMaxIntegerDepth}, {}, 1, 3, true}, IntegerLayer{{13, 1, 1, 700}, {}, 1, 530},
-        IntegerLayer{{1, 40, 41, 3}, {{7, 2, 3}, {7, 2, 3}}, 1, 64},
+        IntegerLayer{{110, 1, 1, 300}, {}, 1, 320}, IntegerLayer{{1, 40, 41, 3}, {{7, 2, 3}, {7, 2, 3}}, 1, 64},
         IntegerLayer{{2, 12, 13, 32}, {{3, 1, 1}, {3, 1, 1}}, 2, 70}}) {
     Workbench bench(++seed);
     check_integer_convolution(bench, layer);
@@ -119,7 +151,7 @@ TEST(ScaledMatmul, EqualsAMatmulByTheWeightsThatTheCodesStandFor) {
     const int64_t group_rows = rows_per_byte * bench.pick({1, 3, 16, 35});
     const int64_t groups = bench.pick({1, 2, 11});
     const int64_t depth = groups * group_rows;
-    const int64_t rows = bench.pick({1, 2, 6, 7, 20});
+    const int64_t rows = bench.pick({1, 2, 3, 4, 5, 20});
     const int64_t columns = bench.between(1, 140);
     const int64_t panels = ceil_div(columns, 16);
     isa::ScaledMatmul matmul{
@@ -138,7 +170,8 @@ TEST(ScaledMatmul, EqualsAMatmulByTheWeightsThatTheCodesStandFor) {
         const int64_t byte = bytes[(panel * depth + k) / rows_per_byte * 16 + lane];
         const auto code = static_cast<float>(rows_per_byte == 1 ? byte : byte >> (k % 2 * 4) & 15);
         const int64_t group = (panel * groups + k / group_rows) * 16 + lane;
-        sum = std::fma(left[index / columns * depth + k], (code - zeros[group]) * scales[group], sum);
+        sum = std::fma(left[index / columns * depth + k],
+                       std::fma(code, scales[group], -(zeros[group] * scales[group])), sum);
       }
       product.push_back(bits_of(sum));
     }

@@ -16,6 +16,7 @@ def vouch_for_codes(nodes: Iterable[Node], weights: dict[Node, torch.Tensor]) ->
         named = dict(zip((argument.name for argument in schema_of(node.target).arguments), node.args, strict=False))
         least, most = ((named | node.kwargs)[name] for name in ("quant_min", "quant_max"))
         codes = weights.get(node.all_input_nodes[0])
-        if codes is not None and codes.numel() and isinstance(least, int) and isinstance(most, int):
-            if least <= codes.min().item() and codes.max().item() <= most:
-                node.meta[lowering.MORE_ARGUMENTS] = [True]
+        if codes is None or not codes.numel() or not (isinstance(least, int) and isinstance(most, int)):
+            continue
+        if least <= codes.min().item() and codes.max().item() <= most:
+            node.meta[lowering.MORE_ARGUMENTS] = [True]

@@ -59,6 +59,6 @@ def quantize(
         raise TypeError(f"quantize takes the result of torch.export.export, not a {type(exported_program).__name__}")
     if scheme not in SCHEMES:
         raise ValueError(f"There is no scheme {scheme!r}. Choose from {', '.join(map(repr, SCHEMES))}.")
-    if not isinstance(group_size, int) or group_size < 8 or group_size % 2:
-        raise ValueError(f"group_size must be an even number, 8 or more, not {group_size!r}.")
+    if not isinstance(group_size, int) or not 8 <= group_size <= 65536 or group_size % 2:
+        raise ValueError(f"group_size must be an even number from 8 to 65536, not {group_size!r}.")
     return flow.run(exported_program, scheme, samples, group_size, [skip] if isinstance(skip, str) else list(skip))

@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 
 _aten = torch.ops.aten
 # The places of the input and the weight among the arguments, and the weight's axis of output channels.
-_MATRIX_OPS = {
+_MATRIX_OPS: dict[object, tuple[int, int, int]] = {
     _aten.linear.default: (0, 1, 0),
     _aten.addmm.default: (1, 2, 1),
     _aten.mm.default: (0, 1, 1),

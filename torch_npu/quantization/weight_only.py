@@ -8,6 +8,8 @@ from torch_npu.quantization.layers import Layer
 
 _aten = torch.ops.aten
 _LEAST_GROUP = 8
+# One scale for a whole row would let a single outlier coarsen all of it.
+_INT8_GROUP = 128
 # Where a group's largest weight may land. Past -8 it is clipped, which can leave the others a finer grid.
 _PEAK_CODES = (-7.0, -7.5, -8.0, -8.5, -9.0)
 
@@ -16,36 +18,35 @@ def _codes(weights: torch.Tensor, scales: torch.Tensor, least: int, most: int) -
     return (weights / scales).nan_to_num_(0).round_().clamp_(least, most)
 
 
-def _int8(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    scales = rows.abs().amax(1, keepdim=True) / 127
-    return _codes(rows, scales, -127, 127), scales[:, 0]
+def _int8_scales(groups: torch.Tensor) -> torch.Tensor:
+    return groups.abs().amax(1, keepdim=True) / 127
 
 
-def _int4(rows: torch.Tensor, group_size: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _int4_scales(groups: torch.Tensor) -> torch.Tensor:
     """A scale takes the sign that sends its group's largest weight to the side with eight codes."""
-    groups = rows.reshape(-1, group_size)
     peaks = groups.gather(1, groups.abs().argmax(1, keepdim=True))
     candidates = peaks / peaks.new_tensor(_PEAK_CODES)
     errors = [(_codes(groups, each, -8, 7).mul_(each).sub_(groups)).square_().sum(1) for each in candidates.split(1, 1)]
-    scales = candidates.gather(1, torch.stack(errors, 1).argmin(1, keepdim=True))
-    return _codes(groups, scales, -8, 7).view(rows.shape), scales.view(len(rows), -1)
+    return candidates.gather(1, torch.stack(errors, 1).argmin(1, keepdim=True))
 
 
-def _dequantized(module: GraphModule, layer: Layer, group_size: int | None) -> Node:
-    rows = layer.weight.movedim(layer.axis, 0).float().contiguous()
-    codes, scales = _int4(rows, group_size) if group_size else _int8(rows)
+def _fitting_group(depth: int, most: int) -> int | None:
+    return next((size for size in range(most, _LEAST_GROUP - 1, -2) if depth % size == 0), None)
+
+
+def _dequantized(module: GraphModule, layer: Layer, int4_group: int | None) -> Node:
+    rows = layer.weight.movedim(layer.axis, 0).float()
+    size = int4_group or _fitting_group(rows.shape[1], _INT8_GROUP) or rows.shape[1]
+    groups = rows.reshape(-1, size)
+    scales, bounds = (_int4_scales(groups), (-8, 7)) if int4_group else (_int8_scales(groups), (-127, 127))
     stored = []
-    for kind, value in (("codes", codes.to(torch.int8)), ("scales", scales)):
+    for kind, value in (("codes", _codes(groups, scales, *bounds).to(torch.int8)), ("scales", scales)):
         name = f"{layer.name.replace('.', '_')}_{layer.node.name}_{kind}"
-        module.register_buffer(name, value)
+        module.register_buffer(name, value.reshape(len(rows), -1).contiguous())
         stored.append(module.graph.get_attr(name))
-    call = module.graph.call_function
-    if group_size:
-        arguments = (*stored, None, -8, 7, torch.int8, group_size, torch.float32)
-        weight = call(quantized_ops.dequantize_per_channel_group.default, arguments)
-    else:
-        weight = call(quantized_ops.dequantize_per_channel.default, (*stored, None, 0, -127, 127, torch.int8))
-    return call(_aten.t.default, (weight,)) if layer.axis else weight
+    arguments = (*stored, None, *bounds, torch.int8, max(size, 2), torch.float32)  # PyTorch refuses a size of 1.
+    weight = module.graph.call_function(quantized_ops.dequantize_per_channel_group.default, arguments)
+    return module.graph.call_function(_aten.t.default, (weight,)) if layer.axis else weight
 
 
 def _compute_in_float32(node: Node, dtype: torch.dtype) -> None:
@@ -64,9 +65,7 @@ def quantize(module: GraphModule, layers: list[Layer], group_size: int | None) -
     schemes = []
     known: dict[object, Node] = {}
     for layer in layers:
-        depth = layer.weight.shape[1 - layer.axis]
-        sizes = range(min(group_size or 0, depth), _LEAST_GROUP - 1, -1)
-        fitting = next((size for size in sizes if depth % size == 0 and size % 2 == 0), None)
+        fitting = _fitting_group(layer.weight.shape[1 - layer.axis], group_size or 0)
         key = layer.name, layer.axis, layer.weight.stride()
         if key not in known:
             with module.graph.inserting_before(layer.node):

@@ -90,7 +90,7 @@ class WorkingCopy:
                 most = None if new["most"] == UNBOUNDED else new["most"]
                 dims.append(Dim(f"dimension_{len(dims)}", min=new["least"], max=most))
             shapes[leaf] = [_derived(dims, **extent) for extent in extents]
-        return torch.export.export(self.module, args, kwargs, dynamic_shapes=shapes)
+        return torch.export.export(self.module, args, kwargs, dynamic_shapes=shapes)  # type: ignore[arg-type]
 
 
 def _derived(dims: list[Any], dimension: int, scale: int, offset: int) -> Any:

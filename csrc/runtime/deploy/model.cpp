@@ -45,11 +45,7 @@ Model::Model(Driver& driver, const ModelReader& reader, Stream stream)
 std::shared_ptr<const Model::Plan> Model::make_plan(const Variant& variant, const Dims& dimensions) const {
   const std::optional<Instance> instance = manifest_.instantiate(variant, dimensions);
   if (!instance) return nullptr;
-  Plan plan{dimensions,
-            &variant,
-            driver_.load(instance->executable, "exported model"),
-            {},
-            instance->executable.main.arguments};
+  Plan plan{dimensions, &variant, driver_.load(instance->executable, "exported model"), {}, instance->executable.main};
   for (const int64_t result : variant.results) {
     plan.outputs.push_back({instance->results[result].dtype, instance->results[result].sizes});
   }
@@ -84,10 +80,11 @@ void Model::enter(Stream stream) {
   if (state_used_.capture == 0 && driver_.record(stream).capture == 0) driver_.wait(stream, state_used_);
 }
 
-void Model::launch(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs, Stream stream) {
+void Model::launch(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs, Stream stream,
+                   std::vector<double>* seconds) {
   std::list<Allocation> scratch;
   std::vector<uint64_t> words;
-  words.reserve(plan.arguments.size());
+  words.reserve(plan.program.arguments.size());
   for (const auto [kind, index] : plan.variant->bindings) {
     switch (kind) {
       case Binding::Kind::kInput:
@@ -103,7 +100,8 @@ void Model::launch(const Plan& plan, std::span<const Address> inputs, std::span<
         words.push_back(state_.address() + state_offsets_[index]);
         break;
       case Binding::Kind::kScratch:
-        words.push_back(scratch.emplace_back(driver_, plan.arguments[words.size()].size_bytes, stream).address());
+        words.push_back(
+            scratch.emplace_back(driver_, plan.program.arguments[words.size()].size_bytes, stream).address());
         break;
       case Binding::Kind::kUnused:
         words.push_back(0);
@@ -111,7 +109,11 @@ void Model::launch(const Plan& plan, std::span<const Address> inputs, std::span<
   }
   const std::lock_guard lock(mutex_);
   enter(stream);
-  driver_.launch(*plan.executable, words, stream);
+  if (seconds != nullptr) {
+    *seconds = driver_.profile(*plan.executable, words, stream);
+  } else {
+    driver_.launch(*plan.executable, words, stream);
+  }
   if (!manifest_.states.empty()) state_used_ = driver_.record(stream);
 }
 

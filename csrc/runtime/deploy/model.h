@@ -19,7 +19,7 @@ class Model {
     const Variant* variant;
     std::shared_ptr<const LoadedExecutable> executable;
     std::vector<TensorType> outputs;
-    std::vector<Argument> arguments;
+    Program program;
   };
 
   // Verifies the whole file, and waits for `stream`. Throws as ModelReader does, or OutOfMemory.
@@ -29,7 +29,9 @@ class Model {
   // Throws std::invalid_argument, naming the input, if the model does not take these.
   std::shared_ptr<const Plan> plan(std::span<const TensorType> inputs);
   // The addresses are of row-major tensors of the plan's types. No written one may overlap another.
-  void launch(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs, Stream stream);
+  // With `seconds` it waits, and gives the time of each instruction.
+  void launch(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs, Stream stream,
+              std::vector<double>* seconds = nullptr);
   // Gives the state the values that it had in the file.
   void reset(Stream stream);
 

@@ -1,11 +1,10 @@
 // Products of bytes, summed in 32 bits.
 //
-// Before VNNI, x86 multiplies bytes fastest with an instruction that adds two products in 16 bits and saturates. That
-// cannot happen while the two left bytes are small enough together. Of each pair that is not, one byte moves to a
-// spare row, and the few quads that have such bytes are multiplied a second time. So every sum is exact.
-#include <algorithm>
-
-#include "device_model/engines/simd/integer_kernels.h"
+// Before VNNI, x86 multiplies bytes fastest with an instruction that adds two products in 16 bits, and saturates.
+// Whether 16 bits are enough can be told from the left bytes alone, which are mostly small. So a strip's quads are
+// sorted first: two in a row that can share 16-bit sums, those that need their own, and those that are too large even
+// for that and leave half their bytes to a spare row. Every sum is exact.
+#include "device_model/engines/simd/quantized_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "device_model/engines/simd/integer_kernels.cpp"
@@ -18,7 +17,6 @@ HWY_BEFORE_NAMESPACE();
 namespace npu::simd::HWY_NAMESPACE {
 
 using isa::kPanelColumns;
-using I = hn::RebindToSigned<D>;
 using Quads = hn::Vec<I>;
 
 inline constexpr int64_t kPanelRowBytes = 4 * kPanelColumns;
@@ -27,6 +25,7 @@ HWY_INLINE Quads repeated_byte(uint8_t byte) { return hn::Set(I(), static_cast<i
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 inline constexpr int kWidest = kLanes == 16 ? 4 : 2;
+using Pairs = hn::Repartition<int16_t, I>;
 
 HWY_INLINE void add_products(Quads& sum, Quads unsigned_bytes, Quads signed_bytes) {
   decltype(sum.raw) pairs;
@@ -35,17 +34,38 @@ HWY_INLINE void add_products(Quads& sum, Quads unsigned_bytes, Quads signed_byte
       : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw), "vm"(hn::Set(I(), 0x00010001).raw));
 }
 
+// The weights stay in memory, since the registers are full.
+HWY_INLINE void add_two_products(Quads& sum, Quads first, Quads second, const int8_t* weights) {
+  using Row = int8_t[4 * kLanes];
+  decltype(sum.raw) pairs;
+  decltype(sum.raw) more;
+  asm("vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(sum.raw), "=&v"(pairs), "=&v"(more)
+      : "v"(first.raw), "v"(second.raw), "m"(*reinterpret_cast<const Row*>(weights)),
+        "m"(*reinterpret_cast<const Row*>(weights + kPanelRowBytes)), "vm"(hn::Set(I(), 0x00010001).raw));
+}
+
+template <bool IsSigned>
+HWY_INLINE hn::Vec<Pairs> pair_sums(Quads left) {
+  const Quads ones = repeated_byte(1);
+  hn::Vec<Pairs> sums;
+  asm("vpmaddubsw %2, %1, %0" : "=v"(sums.raw) : "v"((IsSigned ? ones : left).raw), "v"((IsSigned ? left : ones).raw));
+  return sums;
+}
+
+// Not 0 in both quads of a couple whose unsigned bytes could overflow shared sums.
+HWY_INLINE Quads crowding_of(Quads left) {
+  const Quads sums = hn::BitCast(I(), pair_sums<false>(left));
+  const hn::RebindToUnsigned<Pairs> halves;
+  return hn::BitCast(I(),
+                     hn::SaturatedSub(hn::BitCast(halves, hn::Add(sums, hn::Shuffle2301(sums))), hn::Set(halves, 256)));
+}
+
 // The second byte of each pair whose products could saturate, and zeros elsewhere.
 template <bool IsSigned>
 HWY_INLINE Quads excess_of(Quads left) {
-  const hn::Repartition<int16_t, I> pairs;
-  const Quads ones = repeated_byte(1);
-  hn::Vec<decltype(pairs)> totals;
-  asm("vpmaddubsw %2, %1, %0"
-      : "=v"(totals.raw)
-      : "v"((IsSigned ? ones : left).raw), "v"((IsSigned ? left : ones).raw));
-  const auto is_large = hn::Gt(hn::Abs(totals), hn::Set(pairs, IsSigned ? 128 : 256));
-  return hn::And(left, hn::BitCast(I(), hn::IfThenElseZero(is_large, hn::Set(pairs, -256))));
+  const auto is_large = hn::Gt(hn::Abs(pair_sums<IsSigned>(left)), hn::Set(Pairs(), IsSigned ? 128 : 256));
+  return hn::And(left, hn::BitCast(I(), hn::IfThenElseZero(is_large, hn::Set(Pairs(), -256))));
 }
 #else
 inline constexpr int kWidest = 1;
@@ -63,205 +83,162 @@ HWY_INLINE void add_products(Quads& sum, Quads unsigned_bytes, Quads signed_byte
   sum = hn::Add(sum, sum_of_products(unsigned_bytes, signed_bytes));
 }
 
+// Nothing saturates here, and nothing is gained by taking quads in couples.
+HWY_INLINE void add_two_products(Quads& /*sum*/, Quads /*first*/, Quads /*second*/, const int8_t* /*weights*/) {}
+HWY_INLINE Quads crowding_of(Quads /*left*/) { return hn::Set(I(), 1); }
 template <bool IsSigned>
 HWY_INLINE Quads excess_of(Quads /*left*/) {
   return hn::Zero(I());
 }
 #endif
 
-// With `IsSigned` the left bytes are signed, and so the weights are made unsigned by adding 128.
+// Beside signed left bytes, the right ones must be unsigned.
 template <bool IsSigned>
-class ByteProduct {
- public:
-  static void run(const ByteStrip& strip) {
-    ByteProduct product(strip);
-    product.split();
-    if (strip.rows == kStripRows) return product.compute_columns<kStripRows, kWidest>(0, 0);
-    for (int row = 0; row < strip.rows; ++row) product.compute_columns<1, kWidest>(row, 0);
-  }
+HWY_INLINE void multiply(Quads& sum, Quads left, Quads right) {
+  IsSigned ? add_products(sum, right, left) : add_products(sum, left, right);
+}
 
- private:
-  explicit ByteProduct(const ByteStrip& strip) : strip_(strip) {}
+HWY_INLINE void append(ByteStrip::List& list, Quads places, hn::Mask<I> wanted) {
+  list.count += hn::CompressStore(places, wanted, I(), list.quads + list.count);
+}
 
-  static HWY_INLINE void multiply(Quads& sum, Quads left, Quads right) {
-    IsSigned ? add_products(sum, right, left) : add_products(sum, left, right);
-  }
-
-  void split() {
-    const Quads flip = repeated_byte(strip_.flip);
-    const int64_t stride = strip_.left_stride;
-    const int rows = strip_.rows;
-    Quads totals[kStripRows];
-    NPU_UNROLLED for (Quads& total : totals) total = hn::Zero(I());
-    for (int64_t quad = 0; quad < strip_.quads; quad += kLanes) {
-      Quads any = hn::Zero(I());
-      NPU_UNROLLED for (int row = 0; row < kStripRows; ++row) {
-        if (row >= rows) break;
-        int32_t* const at = strip_.left + row * stride + quad;
-        const Quads left = hn::Xor(hn::LoadU(I(), at), flip);
-        const Quads excess = excess_of<IsSigned>(left);
-        multiply(totals[row], left, repeated_byte(1));
-        hn::StoreU(hn::Xor(left, excess), I(), at);
-        hn::StoreU(excess, I(), at + kStripRows * stride);
-        any = hn::Or(any, excess);
-      }
-      const auto has_excess = hn::Ne(any, hn::Zero(I()));
-      if (hn::AllFalse(I(), has_excess)) continue;
-      const Quads places = hn::Iota(I(), static_cast<int32_t>(quad));
-      spare_count_ += hn::CompressStore(places, has_excess, I(), strip_.spare_quads + spare_count_);
-    }
+template <bool IsSigned>
+void sort_quads(ByteStrip& strip, uint8_t flipped_bits) {
+  const Quads flip = repeated_byte(flipped_bits);
+  const Quads none = hn::Zero(I());
+  const int64_t stride = strip.stride;
+  const int rows = strip.rows;
+  const auto count = static_cast<int32_t>(strip.quads);
+  Quads totals[kStripRows];
+  NPU_UNROLLED for (Quads& total : totals) total = none;
+  strip.couples.count = strip.singles.count = strip.spares.count = 0;
+  for (int32_t quad = 0; quad < count; quad += kLanes) {
+    int32_t* const at = strip.left + quad;
+    const Quads places = hn::Iota(I(), quad);
+    Quads crowding = IsSigned ? hn::Set(I(), 1) : none;
     NPU_UNROLLED for (int row = 0; row < kStripRows; ++row) {
-      row_totals_[row] = hn::GetLane(hn::SumOfLanes(I(), totals[row]));
+      if (row >= rows) break;
+      const Quads left = hn::Xor(hn::LoadU(I(), at + row * stride), flip);
+      if (flipped_bits != 0) hn::StoreU(left, I(), at + row * stride);
+      multiply<IsSigned>(totals[row], left, repeated_byte(1));
+      if constexpr (!IsSigned) crowding = hn::Or(crowding, crowding_of(left));
+    }
+    const auto is_coupled = hn::And(hn::Eq(crowding, none), hn::Lt(places, hn::Set(I(), count & ~1)));
+    const auto is_single = hn::AndNot(is_coupled, hn::Lt(places, hn::Set(I(), count)));
+    append(strip.couples, places, hn::And(is_coupled, hn::Eq(hn::And(places, hn::Set(I(), 1)), none)));
+    if (hn::AllFalse(I(), is_single)) continue;
+    append(strip.singles, places, is_single);
+    Quads any = none;
+    for (int row = 0; row < rows; ++row) any = hn::Or(any, excess_of<IsSigned>(hn::LoadU(I(), at + row * stride)));
+    if (hn::AllTrue(I(), hn::Eq(any, none))) continue;
+    append(strip.spares, places, hn::Ne(any, none));
+    for (int row = 0; row < rows; ++row) {
+      const Quads left = hn::LoadU(I(), at + row * stride);
+      const Quads excess = excess_of<IsSigned>(left);
+      hn::StoreU(hn::Xor(left, excess), I(), at + row * stride);
+      hn::StoreU(excess, I(), at + (kStripRows + row) * stride);
+    }
+  }
+  NPU_UNROLLED for (int row = 0; row < kStripRows; ++row) strip.totals[row] =
+      hn::GetLane(hn::SumOfLanes(I(), totals[row]));
+}
+
+template <bool IsSigned, int Rows, int Width>
+struct ByteTile {
+  Quads sums[Rows][Width];
+  int64_t stride;
+  int64_t panel_stride;
+
+  HWY_INLINE const int8_t* weights_of(const int8_t* panel, int part) const {
+    return panel + part * kLanes / kPanelColumns * panel_stride + part * kLanes % kPanelColumns * 4;
+  }
+
+  // The zero points come out as a term for each column and one for each row.
+  HWY_INLINE void start(const ByteColumns& right, int64_t column, const int32_t* row_totals) {
+    NPU_UNROLLED for (int part = 0; part < Width; ++part, column += kLanes) {
+      const Quads zeros = hn::Add(hn::LoadU(I(), right.zeros + column), hn::Set(I(), IsSigned ? 128 : 0));
+      const Quads first = hn::Mul(hn::LoadU(I(), right.totals + column), hn::Set(I(), -right.left_zero));
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) sums[row][part] = first;
+      if (!IsSigned && hn::AllTrue(I(), hn::Eq(zeros, hn::Zero(I())))) continue;
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+        sums[row][part] = hn::Sub(first, hn::Mul(zeros, hn::Set(I(), row_totals[row])));
+      }
     }
   }
 
-  template <int Rows, int Width>
-  static HWY_INLINE void add_quad(Quads (&sums)[Rows][Width], const int32_t* left, int64_t left_stride,
-                                  const int8_t* panel, int64_t panel_stride) {
+  HWY_INLINE void add_couple(const int32_t* left, const int8_t* panel) {
+    const int8_t* weights[Width];
+    NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+      weights[part] = weights_of(panel, part);
+      asm("" : "+r"(weights[part]));  // An indexed address would cost each multiplication another issue slot.
+    }
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+      const Quads first = hn::Set(I(), left[row * stride]);
+      const Quads second = hn::Set(I(), left[row * stride + 1]);
+      NPU_UNROLLED for (int part = 0; part < Width; ++part)
+          add_two_products(sums[row][part], first, second, weights[part]);
+    }
+  }
+
+  HWY_INLINE void add_quad(const int32_t* left, const int8_t* panel) {
     Quads right[Width];
     NPU_UNROLLED for (int part = 0; part < Width; ++part) {
-      const int8_t* from = panel + part * kLanes / kPanelColumns * panel_stride + part * kLanes % kPanelColumns * 4;
-      right[part] = hn::LoadU(I(), reinterpret_cast<const int32_t*>(from));
+      right[part] = hn::LoadU(I(), reinterpret_cast<const int32_t*>(weights_of(panel, part)));
       if constexpr (IsSigned) right[part] = hn::Xor(right[part], repeated_byte(128));
     }
     NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-      const Quads factors = hn::Set(I(), left[row * left_stride]);
-      NPU_UNROLLED for (int part = 0; part < Width; ++part) multiply(sums[row][part], factors, right[part]);
+      const Quads factors = hn::Set(I(), left[row * stride]);
+      NPU_UNROLLED for (int part = 0; part < Width; ++part) multiply<IsSigned>(sums[row][part], factors, right[part]);
     }
   }
-
-  template <int Rows, int Width>
-  HWY_INLINE void compute_tile(int first_row, int64_t column) const {
-    // The zero points come out as a term for each column and one for each row.
-    Quads sums[Rows][Width];
-    NPU_UNROLLED for (int part = 0; part < Width; ++part) {
-      const int64_t at = column + part * kLanes;
-      const Quads zeros = hn::Add(hn::LoadU(I(), strip_.zeros + at), hn::Set(I(), IsSigned ? 128 : 0));
-      const Quads start = hn::Mul(hn::LoadU(I(), strip_.totals + at), hn::Set(I(), -strip_.left_zero));
-      NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-        sums[row][part] = hn::Sub(start, hn::Mul(zeros, hn::Set(I(), row_totals_[first_row + row])));
-      }
-    }
-    const int64_t quads = strip_.quads;
-    const int64_t stride = strip_.left_stride;
-    const int64_t panel_stride = quads * kPanelRowBytes;
-    const int32_t* const left = strip_.left + first_row * stride;
-    const int8_t* const panel = strip_.panels + column / kPanelColumns * panel_stride + column % kPanelColumns * 4;
-    const int64_t ahead_step = strip_.ahead_step_bytes;
-    const int8_t* ahead = strip_.ahead + column / (Width * kLanes) * quads * ahead_step;
-    NPU_ROLLED for (int64_t quad = 0; quad < quads; ++quad, ahead += ahead_step) {
-      __builtin_prefetch(ahead, 0, 2);
-      add_quad(sums, left + quad, stride, panel + quad * kPanelRowBytes, panel_stride);
-    }
-    NPU_ROLLED for (int64_t index = 0; index < spare_count_; ++index) {
-      const int64_t quad = strip_.spare_quads[index];
-      add_quad(sums, left + kStripRows * stride + quad, stride, panel + quad * kPanelRowBytes, panel_stride);
-    }
-    const int64_t out_stride = strip_.columns;
-    int32_t* const out = strip_.out + first_row * out_stride + column;
-    NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-      NPU_UNROLLED for (int part = 0; part < Width; ++part) {
-        hn::StoreU(sums[row][part], I(), out + row * out_stride + part * kLanes);
-      }
-    }
-  }
-
-  template <int Rows, int Width>
-  HWY_NOINLINE void compute_columns(int first_row, int64_t column) const {
-    for (; column + Width * kLanes <= strip_.columns; column += Width * kLanes) {
-      compute_tile<Rows, Width>(first_row, column);
-    }
-    if constexpr (Width * kLanes > kPanelColumns) compute_columns<Rows, Width / 2>(first_row, column);
-  }
-
-  const ByteStrip& strip_;
-  int32_t row_totals_[kStripRows] = {};
-  int64_t spare_count_ = 0;
 };
 
-template <bool HasNibbles>
-void expand_codes(const CodedPanel& panel) {
-  constexpr int kParts = kPanelColumns / kLanes;
-  constexpr int64_t kRowsPerByte = HasNibbles ? 2 : 1;
-  const hn::Rebind<uint8_t, I> bytes;
-  const int64_t ahead = panel.ahead_bytes;
-  const uint8_t* codes = panel.codes;
-  const float* scales = panel.scales;
-  const float* zeros = panel.zeros;
-  float* out = panel.out;
-  for (int64_t rest = panel.rows, run = panel.first_group_rows; rest > 0; rest -= run, run = panel.group_rows) {
-    V scale[kParts];
-    V zero[kParts];
-    NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
-      scale[part] = hn::LoadU(D(), scales + part * kLanes);
-      zero[part] = hn::LoadU(D(), zeros + part * kLanes);
-    }
-    __builtin_prefetch(scales + panel.scales_ahead, 0, 2);
-    scales += panel.scale_stride;
-    zeros += panel.zero_stride;
-    for (int64_t count = std::min(run, rest) / kRowsPerByte; count > 0; --count) {
-      __builtin_prefetch(codes + ahead, 0, 2);
-      NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
-        const auto store = [&](Quads code, int64_t row) NPU_INLINED {
-          const V weight = hn::Mul(hn::Sub(hn::ConvertTo(D(), code), zero[part]), scale[part]);
-          hn::StoreU(weight, D(), out + row * kPanelColumns + part * kLanes);
-        };
-        const Quads code = hn::PromoteTo(I(), hn::LoadU(bytes, codes + part * kLanes));
-        store(HasNibbles ? hn::And(code, hn::Set(I(), 15)) : code, 0);
-        if constexpr (HasNibbles) store(hn::ShiftRight<4>(code), 1);
-      }
-      codes += kPanelColumns;
-      out += kRowsPerByte * kPanelColumns;
-    }
-  }
-}
-
-// From 2^31 on, and for NaN, the low byte of what `convert` gives is 0.
-void narrow_to_bytes(const Tile* arguments, const Tile& out, int64_t rows, int64_t columns) {
-  const hn::Rebind<uint8_t, I> bytes;
-  for (int64_t row = 0; row < rows; ++row) {
-    const float* from = arguments->row<float>(row);
-    auto* to = out.row<uint8_t>(row);
-    int64_t column = 0;
-    for (; column + kLanes <= columns; column += kLanes) {
-      const V value = hn::LoadU(D(), from + column);
-      const Quads whole = hn::ConvertTo(I(), hn::IfThenElseZero(hn::Lt(hn::Abs(value), splat(0x1p31F)), value));
-      hn::StoreU(hn::DemoteTo(bytes, hn::And(whole, hn::Set(I(), 255))), bytes, to + column);
-    }
-    for (; column < columns; ++column) to[column] = convert<uint8_t>(from[column]);
-  }
-}
-
-template <class Integer>
-void widen_to_floats(const Tile* arguments, const Tile& out, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const Integer* from = arguments->row<Integer>(row);
-    auto* to = out.row<float>(row);
-    int64_t column = 0;
-    for (; column + kLanes <= columns; column += kLanes) {
-      const auto values = hn::LoadU(hn::Rebind<Integer, I>(), from + column);
-      if constexpr (sizeof(Integer) == 4) {
-        hn::StoreU(hn::ConvertTo(D(), values), D(), to + column);
-      } else {
-        hn::StoreU(hn::ConvertTo(D(), hn::PromoteTo(I(), values)), D(), to + column);
+template <bool IsSigned, int Rows, int Width>
+HWY_NOINLINE void multiply_columns(const ByteStrip& strip, const ByteColumns& right, int first_row, int64_t column) {
+  for (; column + Width * kLanes <= right.count; column += Width * kLanes) {
+    ByteTile<IsSigned, Rows, Width> tile;
+    tile.stride = strip.stride;
+    tile.panel_stride = strip.quads * kPanelRowBytes;
+    tile.start(right, column, strip.totals.data() + first_row);
+    const int32_t* const left = strip.left + first_row * tile.stride;
+    const int8_t* const panel = right.panels + column / kPanelColumns * tile.panel_stride + column % kPanelColumns * 4;
+    const int64_t step = right.ahead_step_bytes;
+    const int8_t* ahead = right.ahead + column / (Width * kLanes) * strip.quads * step;
+    if constexpr (!IsSigned) {
+      NPU_ROLLED for (const int64_t quad : strip.couples.all()) {
+        NPU_UNROLLED for (int half = 0; half < 2; ++half, ahead += step) __builtin_prefetch(ahead, 0, 2);
+        tile.add_couple(left + quad, panel + quad * kPanelRowBytes);
       }
     }
-    for (; column < columns; ++column) to[column] = from[column];
+    NPU_ROLLED for (int pass = 0; pass < 2; ++pass) {
+      const int32_t* const rows = left + pass * kStripRows * tile.stride;
+      NPU_ROLLED for (const int64_t quad : (pass == 0 ? strip.singles : strip.spares).all()) {
+        __builtin_prefetch(ahead += step, 0, 2);
+        tile.add_quad(rows + quad, panel + quad * kPanelRowBytes);
+      }
+    }
+    const int64_t out_stride = right.count;
+    int32_t* const out = right.out + first_row * out_stride + column;
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+      NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+        hn::StoreU(tile.sums[row][part], I(), out + row * out_stride + part * kLanes);
+      }
+    }
   }
+  if constexpr (Width * kLanes > kPanelColumns)
+    multiply_columns<IsSigned, Rows, Width / 2>(strip, right, first_row, column);
 }
 
-TileRoutine get_integer_conversion(DType from, DType to) {
-  using enum DType;
-  if (from == kF32 && (to == kU8 || to == kI8)) return narrow_to_bytes;
-  if (from == kU8 && to == kF32) return widen_to_floats<uint8_t>;
-  if (from == kI8 && to == kF32) return widen_to_floats<int8_t>;
-  return from == kI32 && to == kF32 ? widen_to_floats<int32_t> : nullptr;
+template <bool IsSigned>
+void multiply_bytes(const ByteStrip& strip, const ByteColumns& right) {
+  if (strip.rows == kStripRows) return multiply_columns<IsSigned, kStripRows, kWidest>(strip, right, 0, 0);
+  for (int row = 0; row < strip.rows; ++row) multiply_columns<IsSigned, 1, kWidest>(strip, right, row, 0);
 }
 
-MultiplyBytes get_multiply_bytes(bool is_signed) {
-  return is_signed ? ByteProduct<true>::run : ByteProduct<false>::run;
+ByteRoutines get_byte_routines(bool is_signed) {
+  if (is_signed) return {sort_quads<true>, multiply_bytes<true>};
+  return {sort_quads<false>, multiply_bytes<false>};
 }
-ExpandCodes get_expand_codes(bool has_nibbles) { return has_nibbles ? expand_codes<true> : expand_codes<false>; }
 
 }  // namespace npu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -269,12 +246,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npu::simd {
 
-HWY_EXPORT(get_integer_conversion);
-HWY_EXPORT(get_multiply_bytes);
-HWY_EXPORT(get_expand_codes);
-TileRoutine integer_conversion(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(get_integer_conversion)(from, to); }
-MultiplyBytes multiply_bytes(bool is_signed) { return HWY_DYNAMIC_DISPATCH(get_multiply_bytes)(is_signed); }
-ExpandCodes expand_codes(bool has_nibbles) { return HWY_DYNAMIC_DISPATCH(get_expand_codes)(has_nibbles); }
+HWY_EXPORT(get_byte_routines);
+ByteRoutines byte_routines(bool is_signed) { return HWY_DYNAMIC_DISPATCH(get_byte_routines)(is_signed); }
 
 }  // namespace npu::simd
 #endif

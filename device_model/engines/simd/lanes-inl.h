@@ -20,6 +20,7 @@ namespace npu::simd::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using D = hn::CappedTag<float, 16>;
 using V = hn::Vec<D>;
+using I = hn::RebindToSigned<D>;
 inline constexpr int64_t kLanes = hn::MaxLanes(D());
 
 HWY_INLINE V splat(float value) { return hn::Set(D(), value); }

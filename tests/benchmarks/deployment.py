@@ -1,0 +1,110 @@
+"""The tables about exported and quantised models."""
+
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import torch
+import transformers
+import workloads
+from contenders import THREADS, measure, save_npu, save_onnx
+from tables import print_header, print_row
+
+import torch_npu
+from torch_npu.deploy.inspection import inspect
+
+RUNNER = Path(torch_npu.__file__).parent / "sdk" / "bin" / "npu-run"
+DEPLOYED = ["ResNet-50", "MiniLM-L6, 4 x 128 tokens", "DistilGPT-2, 64 tokens"]
+QUANTIZED = {
+    "ResNet-50": ["NPU loaded, int8", "ONNX Runtime, int8"],
+    "MobileNetV2": ["NPU loaded, int8"],
+    "MiniLM-L6, 4 x 128 tokens": ["NPU loaded, int8", "NPU loaded, int8-weights"],
+    "Llama-135M, 1 token": ["NPU loaded, int8-weights", "NPU loaded, int4-weights"],
+}
+# A child starts with its parent's peak memory as its own, so the parent is a small process.
+START_RUNNER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stderr=subprocess.STDOUT)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+START_ONNX = f"""
+import time, numpy, onnxruntime
+start = time.perf_counter()
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = {THREADS}
+onnxruntime.InferenceSession("model.onnx", options).run(None, {{"x": numpy.load("x.npy")}})
+print((time.perf_counter() - start) * 1e3)
+"""
+
+
+def cold_start(folder):
+    """The time to the first result from npu-run and from ONNX Runtime, in ms, and npu-run's peak memory."""
+
+    def output(*command):
+        return subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True, check=True).stdout
+
+    ours = output("-Sc", START_RUNNER, RUNNER, "model.npu", "x.npy", "--output-dir", "out", "--time", "1")
+    return float(re.search(r"first result: (\S+)", ours)[1]), float(output("-c", START_ONNX)), int(ours.split()[-1])
+
+
+@torch.no_grad()
+def deployment(rounds):
+    columns = (
+        "Compiled",
+        "Loaded",
+        "Ratio",
+        "First result",
+        "ONNX Runtime's",
+        "Peak memory, MB",
+        "Over weights and arena",
+    )
+    print_header("Exported models, in ms", "Model", *columns)
+    for name in DEPLOYED:
+        compiled, loaded = (x["seconds"] for x in measure(name, ["NPU compiled", "NPU loaded"], 3 * rounds).values())
+        model, x = workloads.build(name)
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(f"{folder}/x.npy", x)
+            save_npu(model, x, f"{folder}/model.npu")
+            save_onnx(model, x, f"{folder}/model.onnx")
+            ours, theirs, peak = map(statistics.median, zip(*(cold_start(folder) for _ in range(rounds)), strict=True))
+            file = inspect(f"{folder}/model.npu")
+        needed = sum(weight["size_bytes"] for weight in file["weights"]) + file["programs"][0]["arena_bytes"]
+        times = f"{compiled * 1e3:.1f}", f"{loaded * 1e3:.1f}", f"{loaded / compiled:.2f}"
+        print_row(name, *times, f"{ours:.0f}", f"{theirs:.0f}", f"{peak / 1e6:.0f}", f"{peak / needed:.2f}")
+
+
+def quantization(rounds):
+    print_header("Quantised models, in ms", "Model", "Runtime", "NPU float32", "Quantised", "Ratio")
+    for name, runtimes in QUANTIZED.items():
+        floats, *others = (x["seconds"] for x in measure(name, ["NPU loaded", *runtimes], 2 * rounds).values())
+        for runtime, seconds in zip(runtimes, others, strict=True):
+            print_row(name, runtime, f"{floats * 1e3:.1f}", f"{seconds * 1e3:.1f}", f"{seconds / floats:.2f}")
+
+
+@torch.no_grad()
+def accuracy(_rounds):
+    """On the text of Python's `help()` topics. Calibration and measurement have different windows of it."""
+    name = "distilbert/distilgpt2"
+    model = workloads.FirstOutput(transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False))
+    text = " ".join(" ".join(topics.values()).split())
+    windows = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt", verbose=False).input_ids
+    windows = windows.split(256, 1)
+    calibration, held = windows[4:68:16], windows[:256:8]
+    program = torch.export.export(model, (held[0],))
+    print_header("DistilGPT-2's perplexity", "Scheme", "Layers", "Perplexity")
+    for scheme, skip in [
+        (None, []),
+        *((s, k) for s in ("int8-weights", "int4-weights", "int8") for k in ([], ["*lm_head*"])),
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            samples = calibration if scheme == "int8" else None
+            chosen = torch_npu.quantize(program, scheme, samples, skip=skip).program if scheme else program
+            torch_npu.export(chosen, f"{folder}/model.npu")
+            loaded = torch_npu.load(f"{folder}/model.npu")
+        losses = torch.stack([torch.nn.functional.cross_entropy(loaded(x)[0, :-1], x[0, 1:]) for x in held])
+        print_row(scheme or "float32", "All but the head" if skip else "All", f"{losses.mean().exp():.1f}")

@@ -1,0 +1,168 @@
+"""torch_npu.quantize."""
+
+import subprocess
+import sys
+
+import pytest
+import sklearn.datasets
+import torch
+import transformers
+from torch import nn
+from torch.export import Dim
+
+import torch_npu
+
+SCHEMES = {"int8": 0.03, "int8-weights": 0.01, "int4-weights": 0.15}
+
+
+def error(actual, expected):
+    return ((actual.float() - expected.float()).norm() / expected.float().norm()).item()
+
+
+def load(quantized, path):
+    torch_npu.export(quantized.program, path)
+    return torch_npu.load(path)
+
+
+def perceptron(x=None):
+    model = nn.Sequential(nn.Linear(48, 21), nn.GELU(), nn.Linear(21, 16))
+    return torch.export.export(model, (torch.randn(9, 48) if x is None else x,))
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = transformers.pytorch_utils.Conv1D(32, 64)
+        self.shared = nn.Linear(32, 32)
+        self.calls = nn.Buffer(torch.zeros(()))
+
+    def forward(self, x, *, extra, gain):
+        self.calls += 1
+        return {"y": self.shared(self.shared(self.first(x[1:]).relu())) * gain + extra * self.calls / 100}
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+@pytest.mark.parametrize("scheme", SCHEMES)
+@torch.no_grad()
+def test_the_signature_the_dimensions_and_the_state_are_kept(path, npu_run, scheme, decomposed):
+    def inputs(rows):
+        return {"x": torch.randn(rows + 1, 64), "extra": torch.randn(rows, 1), "gain": 2}
+
+    model, rows, first = Stateful(), Dim("rows", max=50), inputs(4)
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    program = torch.export.export(model, (first.pop("x"),), first, dynamic_shapes=[{0: rows + 1}, {0: rows}, None])
+    result = torch_npu.quantize(
+        program.run_decompositions() if decomposed else program, scheme, [inputs(50), inputs(40)]
+    )
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert [layer.name for layer in result.layers] == ["first.weight", "shared.weight", "shared.weight"]
+    assert all(SCHEMES[scheme] / 10 < each.error < SCHEMES[scheme] for each in [*result.layers, result])
+    loaded = load(result, path)
+    for given in (inputs(20), inputs(1), inputs(50)):
+        assert error(loaded(**given)["y"], model(**given)["y"]) < 2 * SCHEMES[scheme]
+    with pytest.raises(ValueError, match="extra"):
+        loaded(**inputs(3) | {"extra": torch.ones(4, 1)})
+    loaded.reset()
+    assert torch.equal(*npu_run(given["x"], given["extra"]), loaded(**given)["y"])
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 16, 1))
+
+    def forward(self, x):
+        y = self.body(x)
+        y += x
+        return y.relu_()
+
+
+def test_a_residual_cnn_keeps_its_accuracy_with_only_bytes_between_its_layers(path):
+    images, labels = map(torch.tensor, sklearn.datasets.load_digits(return_X_y=True))
+    images = images.view(-1, 1, 8, 8).float() / 16
+    model = nn.Sequential(nn.Conv2d(1, 16, 3), nn.ReLU(), Block(), Block(), nn.Conv2d(16, 10, 6), nn.Flatten())
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    for batch in torch.randint(1000, (150, 64)):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images[batch]), labels[batch]).backward()
+        optimizer.step()
+    program = torch.export.export(model.eval(), (images[:2],), dynamic_shapes=[{0: Dim("batch", max=1000)}])
+    loaded = load(torch_npu.quantize(program, "int8", images[:200].split(100)), path)
+    with torch_npu.profile() as profile:
+        exact, quantized = (run(images[1000:]).argmax(1).eq(labels[1000:]).float().mean() for run in (model, loaded))
+    print(f"Accuracy: {exact:.2%} in float32, {quantized:.2%} in int8")
+    assert exact > 0.9
+    assert exact - quantized < 0.01
+    assert [row.instruction.split("(")[0] for row in profile.rows] == ["vector", *["integer_convolution"] * 6]
+    for row in profile.rows[:-1]:
+        assert row.instruction.count("store") == 1
+        assert "convert.u8" in row.instruction, row.instruction
+
+
+@torch.no_grad()
+def test_minilm_keeps_its_embeddings_with_int8_weights(path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    model, tokenizer = transformers.AutoModel.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
+    sentences = ["A cat sleeps.", "Prices rose for a third month in a row.", "Mend the roof before the winter comes."]
+    inputs = dict(tokenizer(sentences, padding=True, return_tensors="pt"))
+    loaded = load(torch_npu.quantize(torch.export.export(model, (), inputs), "int8-weights"), path)
+    cosine = torch.cosine_similarity(loaded(**inputs).last_hidden_state, model(**inputs).last_hidden_state, -1).min()
+    print(f"The least cosine of any token: {cosine:.4f}")
+    assert cosine > 0.99
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@torch.no_grad()
+def test_half_models_export_with_and_without_codes(deploy, path, dtype):
+    model, x = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 8)).to(dtype), torch.randn(3, 64).to(dtype)
+    assert error(deploy(model, x)(x), model(x)) < 0.01
+    actual = load(torch_npu.quantize(torch.export.export(model, (x,)), "int8-weights"), path)(x)
+    assert actual.dtype == dtype
+    assert error(actual, model(x)) < 0.02
+
+
+def test_the_report_says_which_layers_were_quantised_and_how():
+    assert [x.scheme for x in torch_npu.quantize(perceptron(), "int4-weights").layers] == [
+        "int4-weights",
+        "int8-weights",
+    ]
+    result = torch_npu.quantize(perceptron(), "int4-weights", skip="0.*")
+    assert str(result).splitlines()[1].split() == ["2.weight", "int8-weights", f"{result.layers[0].error:.2%}"]
+    assert len(result.layers) == 1
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_weights_and_inputs_of_zero_stay_finite(path, scheme):
+    model, x = nn.Linear(32, 4, bias=False).requires_grad_(False), torch.zeros(2, 32)
+    model.weight[1] = 0
+    result = torch_npu.quantize(torch.export.export(model, (x,)), scheme, [x])
+    assert result.error == 0
+    assert load(result, path)(torch.randn(2, 32))[:, 1].eq(0).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"scheme": "int3"}, "no scheme 'int3'"),
+        ({"scheme": "int8"}, "needs samples"),
+        ({"scheme": "int8", "samples": []}, "no samples"),
+        ({"scheme": "int8", "samples": [(torch.ones(9, 48), torch.ones(9))]}, r"takes \(input\)"),
+        ({"scheme": "int8", "samples": [torch.full((9, 48), torch.nan)]}, "not finite"),
+        ({"scheme": "int4-weights", "group_size": 0}, "group_size"),
+        ({"scheme": "int8-weights", "skip": ["head"]}, "'head', which matches no name"),
+        ({"scheme": "int8-weights", "skip": ["*"]}, "no linear layer left"),
+    ],
+)
+def test_a_bad_argument_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        torch_npu.quantize(perceptron(), **arguments)
+
+
+def test_npu_compile_reads_a_saved_quantised_program(tmp_path):
+    x = torch.randn(9, 48)
+    program = torch_npu.quantize(perceptron(x), "int4-weights").program
+    torch.export.save(program, tmp_path / "model.pt2")
+    subprocess.run(
+        [sys.executable, "-c", "from torch_npu._cli import main; main()", "compile", tmp_path / "model.pt2"], check=True
+    )
+    torch.testing.assert_close(torch_npu.load(tmp_path / "model.npu")(x), program.module()(x))

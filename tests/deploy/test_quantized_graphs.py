@@ -1,0 +1,146 @@
+"""Graphs of PyTorch's quantize and dequantize ops, and the instructions that they become."""
+
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import torch_npu
+from torch_npu.compat.private_quantization import quantized_ops as ops
+
+U8, I8 = (0, 255, torch.uint8), (-128, 127, torch.int8)
+
+
+def instructions(run, *inputs):
+    run(*inputs)
+    with torch_npu.profile() as profile:
+        run(*inputs)
+    return [row.instruction.split("(")[0] for row in profile.rows]
+
+
+def rounded(x, zero=3, codes=U8, scale=0.25):
+    return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, scale, zero, *codes), scale, zero, *codes)
+
+
+class Coded(nn.Module):
+    """Gives `function` its input and dequantised weights. Scales are powers of two, so that floats are exact too."""
+
+    def __init__(self, function, shape, codes=I8, axis=0, group=None, stated=None):
+        super().__init__()
+        self.function, self.bounds, self.axis, self.group = function, stated or codes, axis, group
+        counts = (shape[0], shape[1] // group) if group else (shape[axis],)
+        self.codes = nn.Buffer(torch.randint(codes[0], codes[1] + 1, shape).to(codes[2]))
+        self.scales = nn.Buffer(2.0 ** torch.randint(-6, -3, counts))
+        self.zeros = nn.Buffer(torch.randint(codes[0], codes[1] + 1, counts))
+
+    def forward(self, x):
+        stored = self.codes, self.scales, self.zeros
+        if self.group:
+            return self.function(x, ops.dequantize_per_channel_group(*stored, *self.bounds, self.group, torch.float32))
+        return self.function(x, ops.dequantize_per_channel(*stored, self.axis, *self.bounds))
+
+
+def quarters(*shape):
+    return torch.randint(-99, 99, shape) / 4
+
+
+SCALES, ZEROS = torch.tensor([0.1, 0.5, 0.037]), torch.tensor([0, 9, -4])
+SINGLE_OPS = {
+    "tensor": lambda x: rounded(x, scale=0.07),
+    "ties": lambda x: ops.quantize_per_tensor(x, 0.5, -3, *I8),
+    "int32": lambda x: rounded(x, 0, (-(2**20), 2**20, torch.int32), 1e-3),
+    "half": lambda x: ops.quantize_per_tensor(x.half(), 0.3, 1, -8, 7, torch.int8),
+    "channel": lambda x: ops.quantize_per_channel(x, SCALES, ZEROS, 0, *I8),
+    "channel, float64 scales": lambda x: ops.quantize_per_channel(x.T, SCALES.double(), ZEROS, 1, *I8),
+    "group": lambda x: ops.quantize_per_channel_group(x.view(3, 64), SCALES[:, None], ZEROS[:, None], *I8, 64),
+    "token": lambda x: ops.dequantize_per_token(
+        ops.quantize_per_token(x, SCALES[:, None], ZEROS[:, None], *I8),
+        SCALES[:, None],
+        ZEROS[:, None],
+        *I8,
+        torch.float32,
+    ),
+    "dynamic": lambda x: ops.quantize_per_tensor.tensor(
+        x, *ops.choose_qparams.tensor(x, 0, 255, 1e-9, torch.uint8), *U8
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SINGLE_OPS)
+def test_each_op_rounds_and_saturates_as_pytorch_does(deploy, name):
+    x = quarters(3, 64)
+    assert torch.equal(deploy(SINGLE_OPS[name], x)(x), SINGLE_OPS[name](x))
+
+
+def convolved(function, zero=3, **settings):
+    return lambda x, w: function(rounded(x, zero), w, **settings)
+
+
+INTEGER, SCALED = "integer_convolution", "scaled_matmul"
+NIBBLES = (-8, 7, torch.int8)
+# The instruction, the input's shape, and the arguments of Coded.
+PRODUCTS = {
+    "linear": (INTEGER, (5, 37), convolved(functional.linear), (21, 37)),
+    "signed, batched": (INTEGER, (3, 2, 8), lambda x, w: rounded(x, -9, I8).transpose(0, 1) @ w, (8, 16), I8, 1),
+    "unsigned weights": (INTEGER, (7, 9), lambda x, w: rounded(x, 130) @ w.T, (5, 9), U8),
+    "groups": (INTEGER, (2, 6, 7, 5), convolved(functional.conv2d, stride=2, padding=1, groups=2), (8, 3, 3, 2)),
+    "sequence": (INTEGER, (2, 4, 9), convolved(functional.conv1d, 40, padding=2), (6, 4, 3)),
+    "depthwise": ("convolution", (1, 4, 5, 5), convolved(functional.conv2d, groups=4), (4, 1, 3, 3)),
+    "scales along the sum": (SCALED, (2, 8), convolved(torch.mm), (8, 5)),
+    "float input": (SCALED, (9, 30), functional.linear, (70, 30)),
+    "nibbles": (SCALED, (1, 48), functional.linear, (19, 48), NIBBLES, 0, 16),
+    "odd groups": (SCALED, (6, 15), functional.linear, (4, 15), (0, 15, torch.uint8), 0, 5),
+    "codes past their bounds": (SCALED, (2, 32), functional.linear, (4, 32), I8, 0, 16, NIBBLES),
+    "weights on the left": ("matmul", (8, 3), lambda x, w: w @ x, (4, 8)),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_products_are_exact_on_the_engine_that_suits_them(deploy, name):
+    instruction, shape, *arguments = PRODUCTS[name]
+    model, x = Coded(*arguments), quarters(*shape)
+    loaded = deploy(model, x)
+    assert torch.equal(loaded(x), model(x))
+    assert instruction in instructions(loaded, x)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_scales_follow_weights_through_any_views(deploy, seed):
+    choose = random.Random(seed).choice
+    middle, order, depth, start = (
+        choose([(4, 6, 8), (24, 2, 4), (3, 16, 4)]),
+        choose([(0, 1, 2), (1, 0, 2), (2, 0, 1)]),
+        choose([8, 12, 24]),
+        choose([0, 2]),
+    )
+
+    def product(x, weights):
+        return rounded(x)[:, start:] @ weights.view(middle).permute(order).reshape(-1, depth).T[start:]
+
+    model, x = Coded(product, (8, 24), NIBBLES, choose([0, 1]), choose([None, 4, 12])), quarters(3, depth)
+    assert torch.equal(deploy(model, x)(x), model(x))
+
+
+def test_nibbles_take_half_a_byte(deploy, path):
+    deploy(Coded(functional.linear, (512, 1024), NIBBLES, group=256), quarters(1, 1024))
+    assert path.stat().st_size < 0.6 * 512 * 1024
+
+
+def test_a_batch_of_any_size_shares_the_codes(deploy):
+    model = Coded(lambda x, w: (rounded(x).transpose(1, 2) @ w.T, x.transpose(1, 2) @ w.T), (20, 8))
+    loaded = deploy(model, quarters(2, 8, 3), shapes=[{0: torch.export.Dim("batch", max=20)}])
+    for x in (quarters(1, 8, 3), quarters(17, 8, 3)):
+        torch.testing.assert_close(loaded(x), model(x), rtol=0, atol=0)
+    assert {"integer_convolution", "scaled_matmul"} <= set(instructions(loaded, x))
+
+
+@pytest.mark.parametrize("disabled", [[], ["use_integers"], ["fold_constants"], ["simplify"]])
+def test_torch_compile_takes_them_and_sees_new_codes(disabled):
+    torch.compiler.reset()
+    model, x = Coded(lambda x, w: functional.linear(rounded(x), w), (21, 37)).npu(), quarters(5, 37).npu()
+    compiled = torch.compile(model, backend="npu", options={"disabled_passes": disabled})
+    assert ("integer_convolution" in instructions(compiled, x)) == (disabled != ["use_integers"])
+    model.codes.neg_()
+    assert torch.equal(compiled(x), model(x))
