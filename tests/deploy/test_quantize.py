@@ -66,6 +66,54 @@ def test_the_signature_the_dimensions_and_the_state_are_kept(path, npu_run, sche
     assert torch.equal(*npu_run(given["x"], given["extra"]), loaded(**given)["y"])
 
 
+class Awkward(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.first, self.second = function, nn.Conv1d(16, 16, 1), nn.Linear(16, 16)
+        self.norm, self.bank = nn.BatchNorm1d(16), nn.Buffer(torch.randn(16, 16))
+        self.norm.running_var.fill_(0.1)
+        self.norm.running_mean.normal_()
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def write_through_a_view(model, x):
+    y = model.first(x)
+    before = model.second(y)
+    y[:, :8] = 0
+    return before + model.second(y)
+
+
+def write_the_bank(model, x):
+    y = model.second(x) @ model.bank.t()
+    model.bank[:4] = x[0, :4]
+    return y
+
+
+AWKWARD = {
+    "a write through a view": write_through_a_view,
+    "a matrix that is state": write_the_bank,
+    "a norm of a shared output": lambda m, x: m.norm(y := m.first(x)) + y,
+    "a norm of a shared weight": lambda m, x: m.norm(m.first(x)) + m.first(-x),
+    "a norm across a linear layer": lambda m, x: m.norm(m.second(x)),
+    "a norm of a linear layer": lambda m, x: m.norm(m.second(x[:, 0])),
+    "a block without gradients": torch.no_grad()(lambda m, x: m.second(x)),
+    "a guard on the batch": lambda m, x: m.second(x[1:]),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_rewriting_keeps_what_the_program_means(path, name):
+    model, x = Awkward(AWKWARD[name]).eval(), torch.randn(5, 16, 16)
+    program = torch.export.export(model, (x,), dynamic_shapes=[{0: Dim.AUTO}])
+    bank = model.bank.clone()
+    loaded = load(torch_npu.quantize(program, "int8", [x.npu()]), path)
+    assert torch.equal(model.bank, bank)
+    for given in (x, x[:4]):
+        assert error(loaded(given), model(given)) < 0.03
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
@@ -148,6 +196,11 @@ def test_weights_and_inputs_of_zero_stay_finite(path, scheme):
         ({"scheme": "int8", "samples": []}, "no samples"),
         ({"scheme": "int8", "samples": [(torch.ones(9, 48), torch.ones(9))]}, r"takes \(input\)"),
         ({"scheme": "int8", "samples": [torch.full((9, 48), torch.nan)]}, "not finite"),
+        (
+            {"scheme": "int8", "samples": [torch.ones(9, 48), torch.ones(2, 48)]},
+            r"Sample 1 .* input must be .*\[9, 48\]",
+        ),
+        ({"scheme": "int8", "samples": [torch.ones(9, 48).numpy()]}, "must be a tensor"),
         ({"scheme": "int4-weights", "group_size": 0}, "group_size"),
         ({"scheme": "int8-weights", "skip": ["head"]}, "'head', which matches no name"),
         ({"scheme": "int8-weights", "skip": ["*"]}, "no linear layer left"),

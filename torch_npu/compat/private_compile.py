@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import UserError
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext
 from torch._ops import OpOverload as AtenOp
@@ -23,7 +24,7 @@ from torch.utils._sympy.functions import FloorDiv
 from torch_npu import npu
 from torch_npu.reporting.source import is_own
 
-__all__ = ["AtenOp", "DispatchMode", "FloorDiv"]
+__all__ = ["AtenOp", "DispatchMode", "FloorDiv", "UserError"]
 
 # Common ops that eager mode too runs in terms of others. Left whole, each would cut its region in two.
 _DECOMPOSED = [

@@ -68,16 +68,17 @@ def _only_restates_strides(node: Node) -> bool:
     return operator.eq(*walks)  # type: ignore[no-any-return]
 
 
-def _functional(given: ExportedProgram) -> ExportedProgram:
+def functional(given: ExportedProgram, decompositions: dict[Any, Any]) -> ExportedProgram:
+    """One flat graph, with no op that works in place."""
     constants = given.graph_signature.inputs_to_lifted_tensor_constants
     for node in given.graph.nodes:
         is_in_place = isinstance(node.target, AtenOp) and schema_of(node.target).is_mutable
         if is_in_place and node.all_input_nodes and node.all_input_nodes[0].name in constants:
             raise ValueError(
                 f"The program changes a tensor that torch.export took for a constant, at {lowering.source_of(node)}. "
-                "Use it through a buffer of the module, or export with strict=True."
+                "Use it through a buffer of the module. For transformers' static cache, export with strict=True."
             )
-    program: ExportedProgram = given.run_decompositions(for_export())
+    program: ExportedProgram = given.run_decompositions(decompositions)
     for node in filter(_only_restates_strides, program.graph.nodes):
         node.target, node.args = _aten.alias.default, node.args[:1]
     return program
@@ -85,7 +86,7 @@ def _functional(given: ExportedProgram) -> ExportedProgram:
 
 class SourceProgram:
     def __init__(self, given: ExportedProgram) -> None:
-        program = _functional(given)
+        program = functional(given, for_export())
         self.nodes = [
             node for node in program.graph.nodes if node.op == "call_function" and node.target not in _IDLE_OPS
         ]

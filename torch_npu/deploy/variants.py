@@ -87,7 +87,8 @@ def compile_variants(program: SourceProgram) -> list[Variant]:
             refusals += 1
             if not variants or refusals > _MAX_REFUSALS:
                 where = f" at {program.dimensions.describe(point)}, which its dimensions allow" * bool(point)
-                raise RuntimeError(f"The program cannot run on the NPU{where}: {refusal}") from None
+                advice = ". Export with dimensions that leave such sizes out, such as 2 * Dim(...)." * bool(variants)
+                raise RuntimeError(f"The program cannot run on the NPU{where}: {refusal}{advice}") from None
             continue
         variant = Variant(importer.compile(set(), None)[0], point, bindings)
         for disabled in ({name} for name in sorted(_REPACKING_PASSES) if variants):

@@ -10,7 +10,8 @@ from torch_npu.compat.private_quantization import quantized_ops
 from torch_npu.compat.private_torch import pytree
 from torch_npu.quantization.api import LayerError
 from torch_npu.quantization.layers import Layer
-from torch_npu.quantization.working_copy import Sample, WorkingCopy
+from torch_npu.quantization.samples import Sample
+from torch_npu.quantization.working_copy import WorkingCopy
 
 
 class _Error:
@@ -55,7 +56,7 @@ def measure(
     prober.extra_traceback = False
     for sample in samples:
         expected = pytree.tree_leaves(original.run(sample))
-        actual = prober.run(*quantized.flat_inputs(sample), enable_io_processing=False)
+        actual = prober.run(*pytree.tree_leaves(quantized.fresh(sample)), enable_io_processing=False)
         for ours, theirs in zip(pytree.tree_leaves(actual), expected, strict=True):
             if isinstance(theirs, torch.Tensor) and theirs.is_floating_point():
                 total.add(ours, theirs)

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from torch_npu.deploy.source_program import functional
 from torch_npu.quantization import weight_only
 from torch_npu.quantization.api import Quantized
 from torch_npu.quantization.errors import measure
 from torch_npu.quantization.layers import choose_layers
-from torch_npu.quantization.working_copy import WorkingCopy, as_samples
+from torch_npu.quantization.samples import as_samples
+from torch_npu.quantization.working_copy import WorkingCopy
 
 
 @torch.no_grad()
@@ -22,6 +24,7 @@ def run(
     if scheme == "int8" and given is None:
         raise ValueError('The scheme "int8" needs samples, to find the range of each activation.')
     samples = as_samples(program, given)
+    program = functional(program, {})
     copy = WorkingCopy(program)
     layers = choose_layers(copy.module, skip, with_convolutions=scheme == "int8")
     if scheme == "int8":

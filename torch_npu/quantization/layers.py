@@ -43,33 +43,54 @@ def _transposes(node: Node) -> bool:
     return is_swap or node.target in (_aten.t.default, _aten.numpy_T.default)
 
 
-def as_layer(module: GraphModule, node: Node) -> Layer | None:
+def owner_of(module: GraphModule, name: str) -> tuple[torch.nn.Module, str]:
+    path, _, attribute = name.rpartition(".")
+    return module.get_submodule(path), attribute
+
+
+def is_written(node: Node) -> bool:
+    """A functional program changes its state only by copies at its end."""
+    return any(user.target is _aten.copy_.default and user.args[0] is node for user in node.users)
+
+
+def stored_value(module: GraphModule, node: object) -> torch.Tensor | None:
+    """If the node reads a stored tensor that never changes."""
+    if not isinstance(node, Node) or node.op != "get_attr" or is_written(node):
+        return None
+    value: torch.Tensor = getattr(*owner_of(module, str(node.target)))
+    return value.detach()
+
+
+def store(module: GraphModule, layer: Layer, kind: str, value: torch.Tensor) -> Node:
+    """Adds a buffer for the layer, and a node that reads it."""
+    name = stem = f"{layer.name.replace('.', '_')}_{kind}"
+    while hasattr(module, name):
+        name = f"{stem}_{layer.node.name}" if name == stem else name + "_"
+    module.register_buffer(name, value)
+    return module.graph.get_attr(name)
+
+
+def _as_layer(module: GraphModule, node: Node) -> Layer | None:
     is_convolution = node.target in _CONVOLUTIONS or (node.target is _aten.convolution.default and not node.args[6])
     places = (0, 1, 0) if is_convolution else _MATRIX_OPS.get(node.target)
     source = node.args[places[1]] if places else None
     if places is None or not isinstance(source, Node):
         return None
     stored = source.all_input_nodes[0] if _transposes(source) else source
-    if stored.op != "get_attr" or any(map(_writes, stored.users)):
+    weight = stored_value(module, stored)
+    if weight is None:
         return None
-    name = str(stored.target)
-    owner, _, attribute = name.rpartition(".")
-    weight = getattr(module.get_submodule(owner), attribute).detach()
     if (
         not weight.is_floating_point()
         or weight.numel() == 0
         or weight.dim() not in ((3, 4) if is_convolution else (2,))
     ):
         return None
-    return Layer(name, node, *places, weight if stored is source else weight.T)
-
-
-def _writes(node: Node) -> bool:
-    return getattr(node.target, "__name__", "").partition(".")[0].endswith("_")
+    return Layer(str(stored.target), node, *places, weight if stored is source else weight.T)
 
 
 def choose_layers(module: GraphModule, skip: list[str], with_convolutions: bool) -> list[Layer]:
-    found = [layer for node in module.graph.nodes if (layer := as_layer(module, node))]
+    found = [layer for node in module.graph.nodes if (layer := _as_layer(module, node))]
     for pattern in skip:
         if not fnmatch.filter((layer.name for layer in found), pattern):
             example = f", such as {found[0].name!r}" if found else ""

@@ -8,12 +8,13 @@ from torchao.quantization.pt2e import HistogramObserver, PerChannelMinMaxObserve
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, QuantizationSpec, Quantizer
 
-from torch_npu.quantization.layers import Layer, as_layer
-from torch_npu.quantization.working_copy import Sample, WorkingCopy
+from torch_npu.quantization import batch_norms
+from torch_npu.quantization.layers import Layer
+from torch_npu.quantization.samples import Sample
+from torch_npu.quantization.working_copy import WorkingCopy
 
 _EPSILON = 2.0**-40  # The least scale. The default would flatten weights that are small throughout.
 _ACTIVATION = QuantizationSpec(torch.uint8, HistogramObserver.with_args(eps=_EPSILON), 0, 255, torch.per_tensor_affine)
-_ADDS = (torch.ops.aten.add.Tensor, torch.ops.aten.add_.Tensor)
 
 
 def _annotate(reader: Node, source: Node, spec: QuantizationSpec) -> None:
@@ -30,8 +31,6 @@ class _LayerQuantizer(Quantizer):  # type: ignore[misc]
         self.layers = layers
 
     def annotate(self, model: GraphModule) -> GraphModule:
-        # By now batch normalisations are folded into the weights.
-        self.layers = [dataclasses.replace(as_layer(model, x.node) or x, name=x.name) for x in self.layers]
         observer = PerChannelMinMaxObserver.with_args(eps=_EPSILON)
         for layer in self.layers:
             reader, activation = layer.weight_reader(), layer.argument(layer.input_place)
@@ -44,7 +43,7 @@ class _LayerQuantizer(Quantizer):  # type: ignore[misc]
             _annotate(layer.node, activation, _ACTIVATION)
             # A convolution's shortcut reads the same bytes. A transformer's residual stream needs more than 8 bits.
             for user in activation.users if layer.weight.dim() > 2 else ():
-                if user.target is _ADDS[0] or (user.target is _ADDS[1] and user.args[0] is not activation):
+                if user.target is torch.ops.aten.add.Tensor:
                     _annotate(user, activation, _ACTIVATION)
         return model
 
@@ -62,8 +61,8 @@ def quantize(copy: WorkingCopy, layers: list[Layer], samples: list[Sample]) -> l
     for layer in layers:
         if layer.weight.dtype != torch.float32:
             raise ValueError(f'The scheme "int8" needs a float32 model, but {layer.name} is {layer.weight.dtype}.')
-    quantizer = _LayerQuantizer(layers)
-    copy.module = prepare_pt2e(copy.module, quantizer)
+    layers = batch_norms.remove(copy.module, layers)
+    copy.module = prepare_pt2e(copy.module, _LayerQuantizer(layers))
     for observer in copy.module.children():
         if isinstance(observer, HistogramObserver):
             observer.register_forward_pre_hook(_refuse_infinities)
@@ -71,4 +70,4 @@ def quantize(copy: WorkingCopy, layers: list[Layer], samples: list[Sample]) -> l
         copy.run(sample)
     copy.module = convert_pt2e(copy.module)
     nodes = {node.name: node for node in copy.module.graph.nodes}
-    return [dataclasses.replace(layer, node=nodes[layer.node.name]) for layer in quantizer.layers]
+    return [dataclasses.replace(layer, node=nodes[layer.node.name]) for layer in layers]

@@ -4,7 +4,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from torch_npu.compat.private_quantization import quantized_ops
-from torch_npu.quantization.layers import Layer
+from torch_npu.quantization.layers import Layer, store
 
 _aten = torch.ops.aten
 _LEAST_GROUP = 8
@@ -39,11 +39,8 @@ def _dequantized(module: GraphModule, layer: Layer, int4_group: int | None) -> N
     size = int4_group or _fitting_group(rows.shape[1], _INT8_GROUP) or rows.shape[1]
     groups = rows.reshape(-1, size)
     scales, bounds = (_int4_scales(groups), (-8, 7)) if int4_group else (_int8_scales(groups), (-127, 127))
-    stored = []
-    for kind, value in (("codes", _codes(groups, scales, *bounds).to(torch.int8)), ("scales", scales)):
-        name = f"{layer.name.replace('.', '_')}_{layer.node.name}_{kind}"
-        module.register_buffer(name, value.reshape(len(rows), -1).contiguous())
-        stored.append(module.graph.get_attr(name))
+    parts = {"codes": _codes(groups, scales, *bounds).to(torch.int8), "scales": scales}
+    stored = [store(module, layer, kind, value.reshape(len(rows), -1).contiguous()) for kind, value in parts.items()]
     arguments = (*stored, None, *bounds, torch.int8, max(size, 2), torch.float32)  # PyTorch refuses a size of 1.
     weight = module.graph.call_function(quantized_ops.dequantize_per_channel_group.default, arguments)
     return module.graph.call_function(_aten.t.default, (weight,)) if layer.axis else weight

@@ -1,0 +1,70 @@
+"""Checks the user's samples against an exported program's inputs."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+
+from torch_npu.compat.private_torch import pytree
+
+Sample = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def input_nodes(program: ExportedProgram) -> list[Node]:
+    pairs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
+    return [node for spec, node in pairs if spec.kind is InputKind.USER_INPUT]
+
+
+def _fitted(leaf: object, node: Node) -> object:
+    traced = node.meta.get("val")
+    if not isinstance(traced, torch.Tensor):
+        return leaf
+    if not isinstance(leaf, torch.Tensor):
+        raise ValueError(f"{node.name} must be a tensor, not a {type(leaf).__name__}")
+    sizes = zip(traced.shape, leaf.shape, strict=False)
+    if leaf.dtype != traced.dtype or leaf.dim() != traced.dim() or any(isinstance(n, int) and n != m for n, m in sizes):
+        wanted = ", ".join(str(size) if isinstance(size, int) else "any" for size in traced.shape)
+        raise ValueError(f"{node.name} must be {traced.dtype} [{wanted}], not {leaf.dtype} {list(leaf.shape)}")
+    return leaf.detach().to(traced.device)
+
+
+def arranged(program: ExportedProgram, args: Iterable[Any], kwargs: Mapping[str, Any]) -> Sample:
+    """On the program's device, and by position or by keyword as the arguments were exported."""
+    args, tree = tuple(args), program.call_spec.in_spec
+    positions, keywords = tree.unflatten(range(tree.num_leaves))
+    signature = program.module_call_graph[0].signature
+    names = (signature and signature.forward_arg_names) or [*map(str, range(len(positions))), *keywords]
+    named = dict(zip(names, args, strict=False)) | dict(kwargs)
+    if len(args) + len(kwargs) != len(names) or named.keys() != set(names):
+        given = [*(type(each).__name__ for each in args), *kwargs]
+        raise ValueError(f"the program takes ({', '.join(names)}), not ({', '.join(given)})")
+    ordered = tuple(named[name] for name in names[: len(positions)]), {name: named[name] for name in keywords}
+    leaves = tree.flatten_up_to(ordered)
+    sample: Sample = tree.unflatten(map(_fitted, leaves, input_nodes(program)))
+    return sample
+
+
+def cloned(sample: Sample) -> Sample:
+    """A program may write to its inputs."""
+    copy: Sample = pytree.tree_map_only(torch.Tensor, torch.clone, sample)
+    return copy
+
+
+def as_samples(program: ExportedProgram, given: Iterable[Any] | None) -> list[Sample]:
+    if given is None and program.example_inputs is not None:
+        return [arranged(program, *program.example_inputs)]
+    if isinstance(given, torch.Tensor | Mapping):
+        raise TypeError("samples must be a list of inputs. Put a single one in a list.")
+    samples = []
+    for index, each in enumerate(() if given is None else given):
+        try:
+            args = () if isinstance(each, Mapping) else each if isinstance(each, tuple | list) else [each]
+            samples.append(arranged(program, args, each if isinstance(each, Mapping) else {}))
+        except ValueError as error:
+            raise ValueError(f"Sample {index} does not fit: {error}.") from None
+    if not samples:
+        raise ValueError("There are no samples to run the program on.")
+    return samples
