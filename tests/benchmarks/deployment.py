@@ -21,6 +21,7 @@ from torch_npu.deploy.inspection import inspect
 RUNNER = Path(torch_npu.__file__).parent / "sdk" / "bin" / "npu-run"
 DEPLOYED = ["ResNet-50", "MiniLM-L6, 4 x 128 tokens", "DistilGPT-2, 64 tokens"]
 QUANTIZED = {
+    "ResNet-50, pretrained": ["NPU loaded, int8", "ONNX Runtime, int8"],
     "ResNet-50": ["NPU loaded, int8", "ONNX Runtime, int8"],
     "MobileNetV2": ["NPU loaded, int8"],
     "MiniLM-L6, 4 x 128 tokens": ["NPU loaded, int8", "NPU loaded, int8-weights"],

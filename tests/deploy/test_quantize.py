@@ -169,6 +169,12 @@ def test_half_models_export_with_and_without_codes(deploy, path, dtype):
     assert error(actual, model(x)) < 0.02
 
 
+def test_depthwise_convolutions_stay_floats():
+    model, x = nn.Sequential(nn.Conv2d(1, 8, 3), nn.Conv2d(8, 8, 3, groups=8)), torch.randn(2, 1, 6, 6)
+    result = torch_npu.quantize(torch.export.export(model, (x,)), "int8", [x])
+    assert [layer.name for layer in result.layers] == ["0.weight"]
+
+
 def test_the_report_says_which_layers_were_quantised_and_how():
     assert [x.scheme for x in torch_npu.quantize(perceptron(), "int4-weights").layers] == [
         "int4-weights",

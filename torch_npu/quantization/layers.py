@@ -86,6 +86,8 @@ def _as_layer(module: GraphModule, node: Node) -> Layer | None:
         or weight.dim() not in ((3, 4) if is_convolution else (2,))
     ):
         return None
+    if is_convolution and weight.shape[1] == 1 and node.all_input_nodes[0].meta["val"].shape[1 - weight.dim()] > 1:
+        return None  # The integer engine has no depthwise form, so rounding would cost both time and accuracy.
     return Layer(str(stored.target), node, *places, weight if stored is source else weight.T)
 
 
