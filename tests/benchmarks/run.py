@@ -74,19 +74,17 @@ def dynamic(rounds):
     model = workloads.FirstOutput(workloads.bert(6)).eval().npu()
     resizable = torch.compile(model, backend="npu", dynamic=True)
     resizable(torch.ones(3, 50, dtype=torch.long).npu()).cpu()
-    print_header(
-        "MiniLM-L6 with dynamic shapes, in ms", "Tokens", "First call", "Dynamic", "Static", "Dynamic / static"
-    )
+    print_header("MiniLM-L6 with dynamic shapes, in ms", "Tokens", "Dynamic", "Static", "Dynamic / static")
     for shape in ((2, 8), (2, 40), (4, 128), (16, 24), (8, 256)):
         x = workloads.random_input(shape).npu()
         # A function of its own, so that Dynamo does not answer with the dynamic graph.
         fixed = torch.compile(lambda x: model(x), backend="npu", dynamic=False)
         runs = [lambda run=run, x=x: run(x).cpu() for run in (resizable, fixed)]
-        first = seconds_of(runs[0])
-        runs[1]()
+        for run in runs:
+            run()
         times = [[min(seconds_of(run) for _ in range(3)) for run in runs] for _ in range(rounds)]
         ours, static = map(statistics.median, zip(*times, strict=True))
-        print_row("{} x {}".format(*shape), *(f"{s * 1e3:.1f}" for s in (first, ours, static)), f"{ours / static:.2f}")
+        print_row("{} x {}".format(*shape), *(f"{s * 1e3:.1f}" for s in (ours, static)), f"{ours / static:.2f}")
 
 
 def depth(_rounds):
