@@ -1,6 +1,8 @@
 #include "compiler/compile.h"
 
 #include <climits>
+#include <map>
+#include <utility>
 
 #include "compiler/ir/errors.h"
 #include "compiler/passes/passes.h"
@@ -8,6 +10,26 @@
 
 namespace npu::compiler {
 namespace {
+
+void flatten_bodies(Schedule& schedule) {
+  if (std::ranges::all_of(schedule.tasks, [](const Task& task) { return task.body.empty(); })) return;
+  for (Task& task : std::exchange(schedule.tasks, {})) {
+    if (task.body.empty()) {
+      schedule.tasks.push_back(std::move(task));
+      continue;
+    }
+    std::map<int64_t, Task*> last_writers;
+    for (Task& inner : task.body) {
+      for_each_access(inner, isa::Access::kWrite,
+                      [&](const sized::Operand& out) { last_writers[out.buffer] = &inner; });
+    }
+    for (const int64_t buffer : task.computes) {
+      const auto writer = last_writers.find(schedule.home_of(buffer).buffer);
+      (writer != last_writers.end() ? *writer->second : task.body.back()).computes.push_back(buffer);
+    }
+    std::ranges::move(task.body, std::back_inserter(schedule.tasks));
+  }
+}
 
 class Pipeline {
  public:
@@ -49,15 +71,7 @@ class Pipeline {
 
   // `piece_counts` is as for bind_buffers.
   Compilation generate(Graph& graph, std::span<const size_t> piece_counts) const {
-    run("assign_layouts", assign_layouts, graph);
-    Schedule schedule = select_instructions(graph);
-    if (!graph.values.empty()) note_what_tasks_compute(schedule);
-    check("select_instructions", schedule);
-    run("elide_copies", elide_copies, schedule);
-    run("fuse_programs", fuse_programs, schedule);
-    if (!schedule.overwrites.empty()) run("protect_inputs", protect_inputs, schedule);
-    const MemoryPlan plan = plan_memory(schedule, is_enabled("reuse_memory"));
-    verify(schedule, plan);
+    auto [schedule, plan] = lay_out(graph);
     const Bindings bindings = bind_buffers(schedule, plan, piece_counts);
     Compilation compilation{.peak_live_bytes = plan.peak_live_bytes, .arena_bytes = plan.arena_bytes};
     if (!graph.values.empty())
@@ -76,6 +90,29 @@ class Pipeline {
   std::string text_of(const Graph& graph) const { return dump(graph, sources_); }
   std::string text_of(const Schedule& schedule) const { return dump(schedule, main_.origin_sets, sources_); }
 
+  // The result has no bodies left.
+  std::pair<Schedule, MemoryPlan> lay_out(Graph& graph) const {
+    run("assign_layouts", assign_layouts, graph);
+    Schedule schedule = select_instructions(graph, [&](Graph body) { return compile_body(body); });
+    if (!graph.values.empty()) note_what_tasks_compute(schedule);
+    check("select_instructions", schedule);
+    run("elide_copies", elide_copies, schedule);
+    run("fuse_programs", fuse_programs, schedule);
+    if (!schedule.overwrites.empty()) run("protect_inputs", protect_inputs, schedule);
+    MemoryPlan plan = plan_memory(schedule, is_enabled("reuse_memory"));
+    verify(schedule, plan);
+    flatten_bodies(schedule);
+    return {std::move(schedule), std::move(plan)};
+  }
+
+  Body compile_body(Graph& graph) const {
+    const Options quiet{options_.disabled_passes};
+    auto [schedule, plan] = Pipeline(main_, sources_, quiet).lay_out(graph);
+    const Bindings bindings = bind_buffers(schedule, plan, {});
+    for (Task& task : schedule.tasks) bind_operands(task, bindings);
+    return {std::move(schedule.tasks), plan.arena_bytes};
+  }
+
   void assemble(Schedule schedule, const Bindings& bindings, Compilation& compilation) const {
     Program& program = compilation.example.executable.main;
     program.arena_bytes = compilation.arena_bytes.example();
@@ -84,12 +121,7 @@ class Pipeline {
       compilation.argument_bytes.push_back(size_bytes);
     }
     for (Task& task : schedule.tasks) {
-      isa::for_each_operand(task.instruction, [&](sized::Operand& operand, isa::Access) {
-        if (operand.buffer == isa::kNoBuffer) return;
-        const auto& [binding, offset_bytes] = bindings.places[operand.buffer];
-        operand.offset += offset_bytes / size_bytes(operand.dtype);
-        operand.buffer = binding;
-      });
+      bind_operands(task, bindings);
       if (const sized::Vector* copy = as_plain_copy(task.instruction)) {
         task.instruction = sized::Copy{copy->inputs[0], copy->outputs[0]};
       }
@@ -152,6 +184,7 @@ Compilation compile(Graph graph, SourceMap sources, const Options& options) {
     pipeline.check("fold_constants", graph);
     pipeline.run("remove_dead_code", remove_dead_code, graph);
   }
+  if (graph.contains<op::Close>()) pipeline.run("outline_regions", outline_regions, graph);
   std::vector<size_t> piece_counts;
   piece_counts.reserve(constants.size());
   for (const FoldedConstant& constant : constants) piece_counts.push_back(constant.graph.outputs.size());

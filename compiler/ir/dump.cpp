@@ -67,6 +67,13 @@ struct AttributePrinter {
     out << ' ' << name_of(scatter.kind) << " walked=" << to_string(scatter.walked)
         << " indexed=" << to_string(scatter.indexed);
   }
+  void operator()(const op::Enter& enter) const { out << " variable=" << enter.variable; }
+  void operator()(const op::Leave& leave) const { out << " variable=" << leave.variable; }
+  void operator()(const op::Close& close) const { out << (close.repeats ? " repeats" : ""); }
+  void operator()(const op::Region& region) const {
+    (*this)(region.passes);
+    out << " {\n" << dump(*region.body) << '}';
+  }
   void operator()(const op::FromTable auto& kind) const {
     kind.attributes([&]<class Attribute>(const char* name, const Attribute& value) {
       if constexpr (std::is_same_v<Attribute, bool>) {

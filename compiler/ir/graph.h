@@ -1,6 +1,7 @@
 // The graph IR: tensors as values, in topological order, with no layout until assign_layouts gives them one.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -14,6 +15,7 @@
 namespace npu::compiler {
 
 using NodeId = int;
+struct Graph;
 
 // Most instructions have an op of the same name that is generated from the ISA table, in ops.gen.h. It has the
 // instruction's attributes, and `has_x` for an optional operand x. Its inputs are the operands that are read, in the
@@ -156,11 +158,50 @@ struct Copy {
   bool operator==(const Copy&) const = default;
 };
 
+// A loop or a branch starts as nodes among the others, so that passes treat its inside as they do the rest: see
+// regions.h. Open takes the condition, and Enter a value and the Open. Close takes the Open, the next condition, and
+// then each variable's Enter and next value. Leave takes the Close, and gives a variable's last value.
+struct Open {
+  static constexpr const char* kName = "open";
+  using Instruction = isa::Jump;
+  int number = 0;  // Tells it from another with the same condition.
+  bool operator==(const Open&) const = default;
+};
+
+struct Enter {
+  static constexpr const char* kName = "enter";
+  int variable = -1;  // Negative for a value that stays the same.
+  bool operator==(const Enter&) const = default;
+};
+
+struct Close {
+  static constexpr const char* kName = "close";
+  bool repeats = false;
+  Size trips;
+  bool operator==(const Close&) const = default;
+};
+
+struct Leave {
+  static constexpr const char* kName = "leave";
+  int variable = 0;
+  bool operator==(const Leave&) const = default;
+};
+
+// What outline_regions makes of a Close. Its inputs are those of `body`: the condition, the variables' first values,
+// and then what else it reads. Output i of the body overwrites its input i. The body's origins are sets of the main
+// graph.
+struct Region {
+  static constexpr const char* kName = "region";
+  std::shared_ptr<const Graph> body;
+  Close passes;
+  bool operator==(const Region&) const = default;
+};
+
 }  // namespace op
 
-using Op =
-    op::TableOpOr<op::Input, op::Constant, op::Iota, op::Reshape, op::View, op::Map, op::Reduce, op::Scan, op::Softmax,
-                  op::Pad, op::Assemble, op::Matmul, op::Convolution, op::Scatter, op::Copy, op::Dequantize>;
+using Op = op::TableOpOr<op::Input, op::Constant, op::Iota, op::Reshape, op::View, op::Map, op::Reduce, op::Scan,
+                         op::Softmax, op::Pad, op::Assemble, op::Matmul, op::Convolution, op::Scatter, op::Copy,
+                         op::Dequantize, op::Open, op::Enter, op::Close, op::Leave, op::Region>;
 
 // Where a node's elements are: in the buffer of `owner`, which is the node itself unless it is a view or a reshape.
 struct Layout {

@@ -76,7 +76,9 @@ void verify(const Schedule& schedule) {
 std::string dump(const Schedule& schedule, const OriginSets& origin_sets, const SourceMap& sources) {
   std::string text;
   for (const Task& task : schedule.tasks) {
-    text += text_of(task) + "  # " + describe(sources, origin_sets.sources(task.origins)) + '\n';
+    for (const Task& each : task.body.empty() ? std::span(&task, 1) : task.body) {
+      text += text_of(each) + "  # " + describe(sources, origin_sets.sources(each.origins)) + '\n';
+    }
   }
   return text;
 }

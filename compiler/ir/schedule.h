@@ -1,6 +1,8 @@
 // The second IR: device instructions in order, on buffers that have no addresses yet.
 #pragma once
 
+#include <set>
+
 #include "compiler/ir/graph.h"
 #include "compiler/ir/instructions.gen.h"
 #include "device_model/isa/codec.h"
@@ -14,6 +16,14 @@ struct Task {
   // The buffers whose values it computes, as they were before any was moved or fused away. Empty if no fates are
   // wanted.
   std::vector<int64_t> computes;
+  // A loop or a branch stands as one task until memory is planned. These take its place then, and have no bodies.
+  std::vector<Task> body;
+};
+
+// The tasks of a region's graph. Their buffers are its inputs, its outputs, and then its arena.
+struct Body {
+  std::vector<Task> tasks;
+  Size arena_bytes;
 };
 
 // Where the elements of a buffer went.
@@ -54,10 +64,28 @@ struct Schedule {
   }
 };
 
+// Calls `visit(operand, access)` for each operand of the task. A body only counts as writing the buffers that it
+// writes, since it reads nothing there but what it wrote.
+template <class AnyTask, class Visit>
+void for_each_use(AnyTask& task, Visit&& visit) {
+  if (task.body.empty()) return isa::for_each_operand(task.instruction, visit);
+  std::set<int64_t> written;
+  for (auto& inner : task.body) {
+    isa::for_each_operand(inner.instruction, [&](const sized::Operand& operand, isa::Access access) {
+      if (access == isa::Access::kWrite) written.insert(operand.buffer);
+    });
+  }
+  for (auto& inner : task.body) {
+    isa::for_each_operand(inner.instruction, [&](auto& operand, isa::Access access) {
+      visit(operand, written.contains(operand.buffer) ? isa::Access::kWrite : access);
+    });
+  }
+}
+
 // Calls `visit(operand)` for each operand of the task that has this access to memory.
 template <class AnyTask, class Visit>
 void for_each_access(AnyTask& task, isa::Access wanted, Visit&& visit) {
-  isa::for_each_operand(task.instruction, [&](auto& operand, isa::Access access) {
+  for_each_use(task, [&](auto& operand, isa::Access access) {
     if (access == wanted && operand.buffer != isa::kNoBuffer) visit(operand);
   });
 }

@@ -100,6 +100,17 @@ struct Rules {
            std::ranges::all_of(op.indexed, [&](int64_t axis) { return has_axis(axis); });
   }
   bool operator()(const op::Copy& /*op*/) const { return keeps_shape(); }
+  bool operator()(const op::Open& /*op*/) const { return keeps_shape() && node.dtype == DType::kBool; }
+  bool operator()(const op::Enter& /*op*/) const {
+    return takes(2) && input(0).dtype == node.dtype && input(0).shape == node.shape && input(1).is<op::Open>();
+  }
+  bool operator()(const op::Close& /*op*/) const {
+    return node.inputs.size() >= 2 && node.inputs.size() % 2 == 0 && input(0).is<op::Open>();
+  }
+  bool operator()(const op::Leave& /*op*/) const {
+    return takes(1) && (input(0).is<op::Close>() || input(0).is<op::Region>());
+  }
+  bool operator()(const op::Region& op) const { return takes(op.body->input_count); }
   bool operator()(const op::FromTable auto& op) const {
     const std::optional<std::string> problem = broken_table_rule(graph, node);
     NPU_VERIFY(!problem, "a ", op.kName, " node breaks the rules of its op: ", *problem);

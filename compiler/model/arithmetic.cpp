@@ -184,7 +184,9 @@ double LateFloat::fixed() const {
 }
 
 bool is_arithmetic(std::string_view op) {
-  if (!op.starts_with(kPrefix)) return op == "sym_size.int" || op == "sym_numel" || op == "_assert_scalar";
+  if (!op.starts_with(kPrefix)) {
+    return op == "sym_size.int" || op == "sym_numel" || op == "_assert_scalar" || op == "_local_scalar_dense";
+  }
   return op == "sym::ite" || rules().contains(op.substr(kPrefix.size()));
 }
 

@@ -3,7 +3,7 @@
 // The ops are named "sym::" and then add, sub, mul, truediv, floordiv, mod, pow, neg, abs, max, min, lshift, rshift,
 // and, or, xor, not, eq, ne, lt, le, gt, ge, ite, float, floor, ceil, trunc, round, is_integer, single (which rounds to
 // float32), or a function of one float such as sqrt. With them go ATen's sym_size.int and sym_numel, and
-// _assert_scalar, which refuses sizes.
+// _assert_scalar, which refuses sizes. _local_scalar_dense gives a number that the device holds: see device_numbers.h.
 #pragma once
 
 #include "compiler/ops/call.h"

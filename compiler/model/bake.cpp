@@ -1,6 +1,7 @@
 #include "compiler/model/bake.h"
 
 #include "compiler/model/package_weights.h"
+#include "compiler/model/stages.h"
 
 namespace npu::model {
 namespace {
@@ -35,7 +36,8 @@ std::vector<ModelInput> declared_inputs(const Module& module) {
     }
   }
   for (size_t index = 0; index < is_given.size(); ++index) {
-    NPU_CHECK(is_given[index], module.variables()[index].range.name, " is not the size of any input");
+    NPU_CHECK(is_given[index] != module.variables()[index].is_read, module.variables()[index].range.name,
+              " is not the size of any input");
   }
   return inputs;
 }
@@ -81,22 +83,23 @@ void note_uses(const Module& module, const Compiled& variant, PackageWeights& we
   }
 }
 
-Variant bound(const Module& module, Compiled compiled, PackageWeights& weights) {
-  Variant variant;
+Variant bound(const Stage& stage, size_t output_count, Compiled compiled, PackageWeights& weights) {
+  const Module& module = stage.module;
+  Variant variant{.results = Dims(output_count, -1)};
   std::map<Ref, Binding> places;
   int64_t inputs = 0;
   for (const Ref argument : arguments_of(module)) {
     const Stored* stored = module.stored_at(argument);
     const bool is_needed = stored != nullptr && (stored->is_state || reads(compiled, variant.bindings.size()));
-    places[argument] = stored == nullptr ? Binding{Kind::kInput, inputs++}
-                       : is_needed       ? weights.bind(stored)
-                                         : Binding();
+    places[argument] = stored == nullptr ? stage.inputs[inputs++] : is_needed ? weights.bind(stored) : Binding();
     variant.bindings.push_back(places[argument]);
   }
   for (int64_t index = 0; index < std::ssize(module.outputs()); ++index) {
     const std::optional<Ref> place = module.outputs()[index].place;
-    variant.bindings.push_back(place ? places.at(*place) : Binding{Kind::kOutput, std::ssize(variant.results)});
-    if (!place) variant.results.push_back(index);
+    const Binding binding = place ? places.at(*place) : stage.outputs[index];
+    variant.bindings.push_back(binding);
+    if (binding.kind == Kind::kOutput) variant.results[binding.index] = index;
+    if (!place && binding.kind == Kind::kUnused) variant.bound = index;
   }
   Executable& executable = compiled.executable.pattern.executable;
   variant.bindings.resize(executable.argument_count(), {Kind::kScratch});
@@ -108,6 +111,35 @@ Variant bound(const Module& module, Compiled compiled, PackageWeights& weights) 
   return variant;
 }
 
+struct CompiledStage {
+  Stage stage;
+  std::vector<Compiled> variants;
+};
+
+// Also gives the entry its signature.
+std::vector<CompiledStage> compile_entry(const Module& module, Entry& entry, std::set<ConstantKey>& constants) {
+  for (const Variable& variable : module.variables()) {
+    NPU_CHECK(variable.is_read || entry.reads.empty(), variable.range.name, " comes after a size that is read");
+    (variable.is_read ? entry.reads : entry.dimensions).push_back(variable.range);
+  }
+  entry.inputs = declared_inputs(module);
+  entry.outputs.resize(std::ranges::count(module.outputs(), std::optional<Ref>(), &Output::place));
+  std::vector<CompiledStage> stages;
+  for (Stage& stage : split_into_stages(module)) {
+    auto [variants, conditions] = compile_all(stage.module, constants);
+    for (std::string& condition : conditions) {
+      if (std::ranges::count(entry.conditions, condition) == 0) entry.conditions.push_back(std::move(condition));
+    }
+    for (size_t index = 0; index < stage.outputs.size(); ++index) {
+      const auto [kind, place] = stage.outputs[index];
+      if (kind == Kind::kOutput)
+        entry.outputs[place] = declared_output(stage.module.outputs()[index].name, index, variants);
+    }
+    stages.push_back({std::move(stage), std::move(variants)});
+  }
+  return stages;
+}
+
 }  // namespace
 
 void bake(const std::vector<NamedModule>& entries, const std::string& path, const Derive& derive,
@@ -117,28 +149,24 @@ void bake(const std::vector<NamedModule>& entries, const std::string& path, cons
   Manifest manifest{.target = "default", .producer = options.producer};
   PackageWeights weights(manifest, writer, derive);
   std::set<ConstantKey> constants;
-  std::vector<std::vector<Compiled>> compiled;
+  std::vector<std::vector<CompiledStage>> compiled;
   for (const auto& [name, module, front_end] : entries) {
     NPU_CHECK(!name.empty() && std::ranges::count(entries, name, &NamedModule::name) == 1,
               "each entry needs a name of its own, but one has '", name, "'");
-    Entry& entry = manifest.entries.emplace_back();
-    entry.name = name;
-    entry.front_end = front_end;
-    for (const Variable& variable : module->variables()) entry.dimensions.push_back(variable.range);
-    entry.inputs = declared_inputs(*module);
-    auto [variants, conditions] = compile_all(*module, constants);
-    entry.conditions = std::move(conditions);
-    for (size_t index = 0; index < module->outputs().size(); ++index) {
-      const Output& output = module->outputs()[index];
-      if (!output.place) entry.outputs.push_back(declared_output(output.name, index, variants));
+    Entry& entry = manifest.entries.emplace_back(Entry{name, front_end});
+    compiled.push_back(compile_entry(*module, entry, constants));
+    for (const auto& [stage, variants] : compiled.back()) {
+      for (const Compiled& variant : variants) note_uses(stage.module, variant, weights);
     }
-    for (const Compiled& variant : variants) note_uses(*module, variant, weights);
-    compiled.push_back(std::move(variants));
   }
   weights.choose_forms();
   for (size_t index = 0; index < entries.size(); ++index) {
-    for (Compiled& variant : compiled[index]) {
-      manifest.entries[index].variants.push_back(bound(*entries[index].module, std::move(variant), weights));
+    Entry& entry = manifest.entries[index];
+    for (int64_t number = 0; number < std::ssize(compiled[index]); ++number) {
+      auto& [stage, variants] = compiled[index][number];
+      for (Compiled& variant : variants) {
+        entry.variants.emplace_back(bound(stage, entry.outputs.size(), std::move(variant), weights)).stage = number;
+      }
     }
   }
   writer.finish(manifest, options.source_map);

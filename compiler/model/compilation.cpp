@@ -6,18 +6,21 @@ namespace npu::model {
 namespace {
 
 constexpr int64_t kDenseProbes = 2048;
+constexpr int64_t kDenseProbesOfReads = 128;
 constexpr int64_t kLargestProbe = (1 << 16) + 1;
 constexpr size_t kMaxCorners = 4096;
 constexpr int kMaxRefusals = 64;
 // What these decide depends on the sizes, and another decision would store the weights a second time.
 constexpr std::array kRepackingPasses{"merge_projections", "use_winograd"};
 
-Dims values_along(const Dimension& range) {
+Dims values_along(const Variable& variable) {
+  const Dimension& range = variable.range;
+  const int64_t dense = variable.is_read ? kDenseProbesOfReads : kDenseProbes;
   Dims values;
-  for (int64_t step = 0; step < kDenseProbes && step <= range.most - range.least; ++step) {
+  for (int64_t step = 0; step < dense && step <= range.most - range.least; ++step) {
     values.push_back(range.least + step);
   }
-  for (int64_t power = kDenseProbes; power < kLargestProbe; power *= 2) {
+  for (int64_t power = dense; power < kLargestProbe; power *= 2) {
     for (const int64_t value : {power - 1, power, power + 1}) {
       if (range.least <= value && value <= range.most) values.push_back(value);
     }
@@ -77,7 +80,7 @@ std::vector<Dims> probes(const std::vector<Variable>& variables) {
   std::vector<Dims> points{example};
   std::vector<Dims> corners;
   for (size_t axis = 0; axis < variables.size(); ++axis) {
-    for (const int64_t value : values_along(variables[axis].range)) points.emplace_back(example)[axis] = value;
+    for (const int64_t value : values_along(variables[axis])) points.emplace_back(example)[axis] = value;
     corners.push_back(corners_of(variables[axis]));
   }
   for (size_t number = 1; number < kMaxCorners; ++number) {
@@ -95,7 +98,8 @@ std::vector<Dims> probes(const std::vector<Variable>& variables) {
 std::string describe(const std::vector<Variable>& variables, const Dims& point) {
   std::string text;
   for (size_t index = 0; index < point.size(); ++index) {
-    text += (index > 0 ? ", " : "") + variables[index].range.name + " = " + std::to_string(point[index]);
+    if (variables[index].range.name.empty()) continue;
+    text += (text.empty() ? "" : ", ") + variables[index].range.name + " = " + std::to_string(point[index]);
   }
   return text;
 }
@@ -103,9 +107,13 @@ std::string describe(const std::vector<Variable>& variables, const Dims& point) 
 Variants compile_all(const Module& module, std::set<ConstantKey>& constants) {
   Variants found;
   int refusals = 0;
+  // Nobody gave an example of a size that the data chooses, or knows which of its values can occur.
+  const bool has_reads = std::ranges::any_of(module.variables(), &Variable::is_read);
+  std::string first_reason;
   const auto refuse = [&](const Dims& point, const char* reason) {
     const bool is_first = found.variants.empty();
-    if (!is_first && ++refusals <= kMaxRefusals) return;
+    if (first_reason.empty()) first_reason = reason;
+    if (has_reads || (!is_first && ++refusals <= kMaxRefusals)) return;
     compiler::fail<compiler::Unsupported>(
         "The program cannot run on the NPU",
         point.empty() ? "" : " at " + describe(module.variables(), point) + ", which its dimensions allow", ": ",
@@ -132,6 +140,7 @@ Variants compile_all(const Module& module, std::set<ConstantKey>& constants) {
     found.variants.push_back(with_fewest_new_constants(module, *replay, constants));
     for (ConstantKey& key : constant_keys(module, found.variants.back().executable)) constants.insert(std::move(key));
   }
+  NPU_SUPPORTS(!found.variants.empty(), "The program cannot run on the NPU: ", first_reason);
   return found;
 }
 

@@ -14,8 +14,7 @@ compiler::Value linear(const compiler::Call& call, compiler::Value input, compil
                        std::optional<compiler::Value> bias);
 
 compiler::Value einsum(const compiler::Call& call);
-inline constexpr int64_t kMaxUnrolledSteps = 4096;
-// Both are unrolled, so each length of sequence needs an executable of its own.
+// Both are unrolled if the length is fixed, and are loops otherwise.
 compiler::Results lstm(const compiler::Call& call);
 compiler::Results gru(const compiler::Call& call);
 

@@ -1,6 +1,8 @@
 #include "compiler/model/evaluator.h"
 
 #include "compiler/model/composites.h"
+#include "compiler/model/control_flow.h"
+#include "compiler/model/device_numbers.h"
 #include "compiler/model/schema.h"
 
 namespace npu::model {
@@ -21,10 +23,6 @@ Attribute known_now(const Item& item) {
   return is_late(item) ? Attribute(std::get<LateFloat>(item).fixed()) : std::get<Attribute>(item);
 }
 
-Attribute known_at_launch(const Item& item) {
-  return is_late(item) ? Attribute(TensorArgument{std::get<LateFloat>(item).value, true}) : std::get<Attribute>(item);
-}
-
 template <class Code>
 bool all_between(std::span<const std::byte> codes, int64_t least, int64_t most) {
   return std::ranges::all_of(codes, [&](std::byte byte) {
@@ -35,7 +33,11 @@ bool all_between(std::span<const std::byte> codes, int64_t least, int64_t most) 
 
 }  // namespace
 
-bool has_op(std::string_view op) { return is_arithmetic(op) || find_entry(op) != nullptr; }
+bool has_op(std::string_view op) { return is_arithmetic(op) || is_control_edge(op) || find_entry(op) != nullptr; }
+
+Attribute known_at_launch(const Item& item) {
+  return is_late(item) ? Attribute(TensorArgument{std::get<LateFloat>(item).value, true}) : std::get<Attribute>(item);
+}
 
 const Value* tensor_in(const Item& item) {
   const auto* tensor = std::get_if<TensorArgument>(std::get_if<Attribute>(&item));
@@ -111,11 +113,45 @@ bool Evaluator::are_codes_in_bounds(const Call& call) const {
   return (codes->type.dtype == DType::kI8 ? all_between<int8_t> : all_between<uint8_t>)(content.view, *least, *most);
 }
 
+std::optional<Value> Evaluator::position() const {
+  if (!has_generator_) return std::nullopt;
+  return effects_.random_inputs[1] + effects_.random_words;
+}
+
+void Evaluator::set_position(Value position) {
+  effects_.random_inputs[1] = position;
+  effects_.random_words = 0;
+}
+
+std::optional<std::vector<Item>> Evaluator::evaluate_own(const Call& call, const std::vector<Item>& operands) {
+  const auto tensor = [](Value value) { return std::vector<Item>{Attribute(TensorArgument{value})}; };
+  if (call.op == kReadSize) return std::vector{operands.at(0)};
+  if (call.op == kSeed) {
+    const Value* state = operands.size() == 1 ? tensor_in(operands[0]) : nullptr;
+    NPU_CHECK(state != nullptr && state->dtype() == DType::kI64 && state->shape() == compiler::Shape{2} &&
+                  effects_.random_inputs.empty(),
+              "a generator is two int64, and comes before any draw");
+    effects_.random_inputs = {pick(*state, 0, 0), pick(*state, 0, 1)};
+    has_generator_ = true;
+    return std::vector<Item>();
+  }
+  if (call.op == kGenerator) {
+    NPU_CHECK(has_generator_, "the module has no generator");
+    const Value state = compiler::concatenate({unsqueeze(effects_.random_inputs[0], 0), unsqueeze(*position(), 0)}, 0);
+    set_position(*position());
+    return tensor(state);
+  }
+  if (!is_arithmetic(call.op)) return std::nullopt;
+  if (!needs_the_device(call.op, operands)) return std::vector{calculate(graph_, call.op, operands)};
+  if (call.op != "_assert_scalar") return std::vector{calculate_on_device(graph_, call.op, operands)};
+  return tensor(lower("_assert_async.msg", {known_now(operands.at(0)), known_now(operands.at(1))})[0]);
+}
+
 std::vector<Item> Evaluator::evaluate(const Call& call) {
   std::vector<Item> operands;
   operands.reserve(call.operands.size());
   for (const Operand& operand : call.operands) operands.push_back(item(operand));
-  if (is_arithmetic(call.op)) return {calculate(graph_, call.op, operands)};
+  if (std::optional<std::vector<Item>> results = evaluate_own(call, operands)) return *std::move(results);
   if (are_codes_in_bounds(call)) operands.emplace_back(Attribute(true));
 
   const auto lower_with = [&](Attribute (*resolve)(const Item&)) {

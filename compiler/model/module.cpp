@@ -2,8 +2,18 @@
 
 #include "compiler/ir/errors.h"
 #include "compiler/model/schema.h"
+#include "compiler/ops/op_table.h"
 
 namespace npu::model {
+namespace {
+
+bool is_free_form(const std::string& op) {
+  const auto entry = compiler::op_table().find(op);
+  return op.find("dequantize") != std::string::npos ||
+         (entry != compiler::op_table().end() && entry->second.kind == compiler::OpKind::kView);
+}
+
+}  // namespace
 
 Extent Module::variable(Variable variable) {
   const auto& [name, least, most] = variable.range;
@@ -25,6 +35,7 @@ void Module::resume_source(SourceId source) {
 
 Ref Module::input(Input input) {
   check(input.sizes);
+  if (input.like) check(*input.like);
   if (input.strides) {
     check(*input.strides);
     NPU_CHECK(input.strides->size() == input.sizes.size(), input.name, " needs a stride for each of its sizes");
@@ -45,6 +56,16 @@ Ref Module::call(std::string op, Operand::List operands, const NamedOperands& na
   for (const Operand& operand : operands) check(operand);
   const Source source{.name = op + '_' + std::to_string(statements_.size()), .op = op};
   return add(Call{std::move(op), std::move(operands)}, source.name, source.op);
+}
+
+Ref Module::read_size(Ref count, Operand most, Dimension range) {
+  const auto earlier = std::ranges::count(variables_, true, &Variable::is_read);
+  NPU_SUPPORTS(earlier < kMaxReads, "the program has over ", kMaxReads, " sizes that depend on the data");
+  NPU_CHECK(0 <= range.least && range.least <= range.most, "the size ", range.name, " has an impossible range");
+  // Each is under the one before, as a choice from an earlier choice is.
+  const int64_t example = std::clamp<int64_t>(32 - earlier % 16, range.least, range.most);
+  const Extent size = variable({.range = std::move(range), .example = example, .is_read = true});
+  return call(std::string(kReadSize), {size, count, std::move(most)});
 }
 
 void Module::expect(Ref result, TensorType type) {
@@ -95,6 +116,16 @@ const Stored* Module::stored_at(Ref ref) const {
 
 Ref Module::add(decltype(Statement::what) what, const std::string& name, const std::string& op) {
   if (current_source_ < 0) sources_.push_back({.name = name, .op = op});
+  const auto* input = std::get_if<Input>(&what);
+  const auto* stored = std::get_if<std::shared_ptr<const Stored>>(&what);
+  bool is_of_weights =
+      input != nullptr ? input->kind == Input::Kind::kStatic : stored == nullptr || !(*stored)->is_state;
+  if (const auto* call = std::get_if<Call>(&what)) {
+    for (const Operand& operand : call->operands)
+      for_each_ref(operand, [&](Ref ref) { is_of_weights &= is_weight(ref); });
+    is_of_weights = is_of_weights && is_free_form(call->op);
+  }
+  is_weight_.push_back(is_of_weights);
   statements_.push_back(
       {std::move(what), current_source_ < 0 ? static_cast<SourceId>(sources_.size() - 1) : current_source_});
   return {static_cast<int>(statements_.size() - 1)};

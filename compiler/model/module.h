@@ -64,12 +64,13 @@ struct Stored {
   bool is_state = false;  // Some module updates it, and its content is its first value.
 };
 
-// A size that the caller of the program chooses.
+// A size that is chosen when the program runs.
 struct Variable {
   Dimension range;
   int64_t example = 1;
   // A smaller value gets an executable of its own. A size that is fixed at 1 broadcasts with no guard on the others.
   int64_t varies_from = 2;
+  bool is_read = false;  // The data chooses it: see Module::read_size.
 };
 
 struct Input {
@@ -84,6 +85,7 @@ struct Input {
   Operand::List sizes;
   std::optional<Operand::List> strides;  // Row-major, if there are none.
   Kind kind = Kind::kVariable;
+  std::optional<Ref> like;  // An earlier tensor, whose type and sizes stand in for those here.
 };
 
 struct Call {
@@ -105,6 +107,17 @@ struct Output {
   std::optional<Ref> place;  // The input or the state that it replaces.
 };
 
+inline constexpr std::string_view kReadSize = "npu::read_size";
+
+// Calls `visit` with each Ref in a const or mutable operand.
+template <class AnyOperand, class Visit>
+void for_each_ref(AnyOperand& operand, const Visit& visit) {
+  if (auto* ref = std::get_if<Ref>(&operand.value)) visit(*ref);
+  if (auto* list = std::get_if<Operand::List>(&operand.value)) {
+    for (auto& element : *list) for_each_ref(element, visit);
+  }
+}
+
 // Recording checks only that names and references exist, and throws compiler::InvalidArgument if not. Shapes and types
 // are checked when the recording is replayed, which is once for each set of sizes that is compiled.
 class Module {
@@ -121,9 +134,13 @@ class Module {
 
   Ref input(Input input);
   Ref stored(std::shared_ptr<const Stored> tensor);
-  // `op` is an entry of the op table, a composite (composites.h), or arithmetic on sizes (arithmetic.h). If it has a
-  // schema (schema.h), operands may be named, and those that have a default may be left out.
+  // `op` is an entry of the op table, a composite (composites.h), arithmetic on numbers (arithmetic.h), or the edge of
+  // a loop or a branch (control_flow.h). If it has a schema (schema.h), operands may be named, and those that have a
+  // default may be left out.
   Ref call(std::string op, Operand::List operands, const NamedOperands& named = {});
+  // The integer `count`, which the device has computed, as a size. It is within `range`, and at most the size `most`.
+  // A package runs the statements before this, waits, and chooses its next program by the count (stages.h).
+  Ref read_size(Ref count, Operand most, Dimension range);
   // `support` refuses a call that gives another type, and goes on with this one past a call that it has refused.
   void expect(Ref result, TensorType type);
 
@@ -144,6 +161,9 @@ class Module {
   Operand::List facts() const;
   // Null if the statement is of another kind.
   const Stored* stored_at(Ref ref) const;
+  const Call* call_at(Ref ref) const { return std::get_if<Call>(&statements_.at(ref.statement).what); }
+  // Whether it is a weight, or a view or a dequantisation of weights, which any part of a program can have for nothing.
+  bool is_weight(Ref ref) const { return is_weight_.at(ref.statement); }
 
  private:
   Ref add(decltype(Statement::what) what, const std::string& name, const std::string& op);
@@ -154,6 +174,7 @@ class Module {
   SourceMap sources_;
   SourceId current_source_ = -1;
   std::vector<Statement> statements_;
+  std::vector<bool> is_weight_;
   std::vector<Output> outputs_;
   std::optional<Operand::List> facts_;
 };

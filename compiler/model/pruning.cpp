@@ -1,17 +1,8 @@
 #include "compiler/model/pruning.h"
 
+#include "compiler/model/control_flow.h"
+
 namespace npu::model {
-namespace {
-
-template <class Self, class Visit>
-void for_each_ref(Self& operand, const Visit& visit) {
-  if (auto* ref = std::get_if<Ref>(&operand.value)) visit(*ref);
-  if (auto* list = std::get_if<Operand::List>(&operand.value)) {
-    for (auto& element : *list) for_each_ref(element, visit);
-  }
-}
-
-}  // namespace
 
 std::vector<bool> find_live_statements(const Module& module, const std::vector<Ref>& roots) {
   std::vector<bool> is_live(module.statements().size());
@@ -20,7 +11,8 @@ std::vector<bool> find_live_statements(const Module& module, const std::vector<R
   for (size_t index = is_live.size(); index-- > 0;) {
     const auto& what = module.statements()[index].what;
     const auto* call = std::get_if<Call>(&what);
-    if (std::holds_alternative<Input>(what) || (call != nullptr && call->op.starts_with("_assert")))
+    if (std::holds_alternative<Input>(what) ||
+        (call != nullptr && (call->op.starts_with("_assert") || call->op == kReadSize || is_control_edge(call->op))))
       is_live[index] = true;
     if (call == nullptr || !is_live[index]) continue;
     for (const Operand& operand : call->operands) for_each_ref(operand, mark);

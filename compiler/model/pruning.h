@@ -5,7 +5,8 @@
 
 namespace npu::model {
 
-// For each statement, whether it is an input or an assertion, or one of those or of `roots` depends on it.
+// For each statement, whether it is an input, an assertion, a read of a size or the edge of a loop or a branch, or one
+// of those or of `roots` depends on it.
 std::vector<bool> find_live_statements(const Module& module, const std::vector<Ref>& roots);
 
 // With the same variables, sources, inputs and outputs. The module has no updates, and no facts of its own.

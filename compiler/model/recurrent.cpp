@@ -1,4 +1,5 @@
 // Stacks of LSTM and GRU layers, for inference.
+#include "compiler/ir/regions.h"
 #include "compiler/model/composites.h"
 #include "compiler/ops/formulas.h"
 
@@ -51,21 +52,14 @@ Value run_direction(const compiler::Call& call, const Direction& direction, Valu
               to_string(weights[index].shape()), " does not fit a state of shape ", to_string(state.back().shape()));
     return widen(gates);
   };
-  const Value from_input = affine(input, 0);
-  const int64_t steps = input.size(0).fixed();
-  NPU_CHECK(steps > 0, "the sequence is empty");
-  NPU_SUPPORTS(steps <= kMaxUnrolledSteps, "the sequence has over ", kMaxUnrolledSteps, " steps");
-  std::vector<Value> outputs;
-  for (int64_t step = 0; step < steps; ++step) {
-    const Value from_hidden = affine(state[0], 1);
-    for (Value& part : state) part = widen(part);
-    state = cell(pick(from_input, 0, is_reversed ? steps - 1 - step : step), from_hidden, state);
-    for (Value& part : state) part = convert(part, input.dtype());
-    if (weights.size() % 2 == 1) state[0] = linear(call, state[0], weights.back(), std::nullopt);
-    outputs.push_back(unsqueeze(state[0], 0));
-  }
-  if (is_reversed) std::ranges::reverse(outputs);
-  return concatenate(outputs, 0);
+  return walk_steps({affine(input, 0)}, is_reversed, state, [&](CellState& now, const std::vector<Value>& from_input) {
+    const Value from_hidden = affine(now[0], 1);
+    for (Value& part : now) part = widen(part);
+    now = cell(from_input[0], from_hidden, now);
+    for (Value& part : now) part = convert(part, input.dtype());
+    if (weights.size() % 2 == 1) now[0] = linear(call, now[0], weights.back(), std::nullopt);
+    return now[0];
+  });
 }
 
 // The arguments are the input, the first states, the weights, has_biases, num_layers, dropout, train, bidirectional and

@@ -17,7 +17,7 @@ InputKind kind_in_graph(Input::Kind kind) {
 
 bool checks_values(const Statement& statement) {
   const auto* call = std::get_if<Call>(&statement.what);
-  return call != nullptr && call->op.starts_with("_assert_async");
+  return call != nullptr && call->op.starts_with("_assert");
 }
 
 }  // namespace
@@ -25,10 +25,10 @@ bool checks_values(const Statement& statement) {
 Replay::Replay(const Module& module, Dims point)
     : module_(module),
       point_(std::move(point)),
-      evaluator_(module, graph_, [this](const Operand& operand) { return look_up(operand); }) {
+      evaluator_(module, graph_, [this](const Operand& operand) { return look_up(operand); }),
+      control_flow_(module, graph_, evaluator_) {
   const Operand::List facts = module.facts();
   declare_variables(facts);
-  std::vector<Value> checks;
   std::vector<int> counts(module.sources().size());
   for (const Statement& statement : module.statements()) {
     graph_.origin = statement.source;
@@ -45,12 +45,13 @@ Replay::Replay(const Module& module, Dims point)
       const Value* tensor = tensor_in(result);
       const int index = counts[statement.source]++;
       if (tensor != nullptr) declare_value(*tensor, statement.source, index);
-      if (tensor != nullptr && checks_values(statement)) checks.push_back(*tensor);
+      if (tensor != nullptr && checks_values(statement)) control_flow_.keep(*tensor);
     }
+    control_flow_.note_statement();
   }
   for (const Output& output : module.outputs()) finish(output);
   // Being an output keeps a check alive.
-  for (const Value check : checks) add_output(check, contiguous_strides(check.shape()));
+  for (const Value check : control_flow_.finish()) add_output(check, contiguous_strides(check.shape()));
   facts_ = evaluator_.sizes(facts);
 }
 
@@ -66,7 +67,7 @@ void Replay::declare_variables(const Operand::List& facts) {
     }
   }
   for (size_t index = 0; index < variables.size(); ++index) {
-    const auto& [range, example, varies_from] = variables[index];
+    const auto& [range, example, varies_from, is_read] = variables[index];
     const int64_t value = point_[index];
     NPU_CHECK(places[index] >= 0, "no fact gives the value of ", range.name);
     NPU_CHECK(range.least <= value && value <= range.most, range.name, " is from ", range.least, " to ", range.most,
@@ -82,11 +83,21 @@ Item Replay::look_up(const Operand& operand) const {
   const auto [statement, result] = *operand.as<Ref>();
   const std::vector<Item>& results = results_[statement];
   NPU_CHECK(result < std::ssize(results), "it uses result ", result, " of a call that has ", results.size());
-  return results[result];
+  return control_flow_.brought_in(results[result], statement);
 }
 
 std::vector<Item> Replay::run(const Statement& statement) {
-  if (const auto* call = std::get_if<Call>(&statement.what)) return evaluator_.evaluate(*call);
+  if (const auto* call = std::get_if<Call>(&statement.what)) {
+    std::optional<std::vector<Item>> results = control_flow_.visit(*call);
+    return results ? *std::move(results) : evaluator_.evaluate(*call);
+  }
+  if (const auto* input = std::get_if<Input>(&statement.what); input != nullptr && input->like) {
+    const Item item = look_up(*input->like);
+    const Value* model = tensor_in(item);
+    NPU_CHECK(model != nullptr, "it is not a tensor");
+    const Shape shape = model->shape();
+    return {Attribute(TensorArgument{add_input(graph_, model->dtype(), shape, contiguous_strides(shape))})};
+  }
   if (const auto* input = std::get_if<Input>(&statement.what)) {
     const Shape shape = evaluator_.sizes(input->sizes);
     const Shape strides = input->strides ? evaluator_.sizes(*input->strides) : contiguous_strides(shape);

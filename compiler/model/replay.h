@@ -3,13 +3,13 @@
 
 #include "compiler/compile.h"
 #include "compiler/ir/size_table.h"
-#include "compiler/model/evaluator.h"
+#include "compiler/model/control_flow.h"
 
 namespace npu::model {
 
 struct Compiled {
   // Its arguments are the module's inputs and stored tensors, and then its results. Those are the module's outputs and
-  // updates, then a flag for each `_assert_async`, then what the options keep.
+  // updates, then flags for the assertions on values, then what the options keep.
   GuardedExecutable executable;
   Dims point;  // The values of the variables that it was compiled at.
   // At those values.
@@ -36,6 +36,7 @@ class Replay {
   compiler::SizeTable sizes_;
   compiler::Graph graph_;
   Evaluator evaluator_;
+  ControlFlow control_flow_;
   compiler::Shape variables_;
   compiler::Shape facts_;
   std::vector<std::vector<Item>> results_;

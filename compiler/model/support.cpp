@@ -4,7 +4,7 @@
 #include <set>
 
 #include "compiler/limits.h"
-#include "compiler/model/evaluator.h"
+#include "compiler/model/control_flow.h"
 #include "device_model/targets/target.h"
 
 namespace npu::model {
@@ -33,6 +33,9 @@ class Survey {
     } else {
       const Call& call = std::get<Call>(statement.what);
       for (const auto& [result, type] : call.expected) known_[{index, result}] = type;
+      if (is_control_edge(call.op)) return void(keep(index, call, types_of_edge(call, graph, evaluator)));
+      if (call.op == kSeed) return;
+      if (call.op == kGenerator) return void(known_[{index}] = TensorType{DType::kI64, {2}});
       const std::vector<Value> tensors = keep(index, call, evaluator.evaluate(call));
       if (target_ == nullptr || !target_->has_limits()) return;
       origins_[index] = origin_of(call, float_sources);
@@ -57,7 +60,9 @@ class Survey {
     if (type == nullptr) return std::get<Attribute>(found->second);
     if (is_float(type->dtype) && !type->sizes.empty()) float_sources.insert(ref.statement);
     const compiler::Shape shape = compiler::shape_of(type->sizes);
-    return Attribute(TensorArgument{add_input(graph, type->dtype, shape, contiguous_strides(shape))});
+    const Call* call = module_.call_at(ref);
+    const bool is_number = call != nullptr && is_arithmetic(call->op);
+    return Attribute(TensorArgument{add_input(graph, type->dtype, shape, contiguous_strides(shape)), is_number});
   }
 
   // Returns the tensors among the results.

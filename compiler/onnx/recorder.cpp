@@ -1,5 +1,7 @@
 #include "compiler/onnx/recorder.h"
 
+#include "compiler/model/control_flow.h"
+
 namespace npu::onnx {
 
 Recorder::Recorder(StoredCache* cache)
@@ -31,7 +33,17 @@ Ref Recorder::call(std::string op, Operand::List operands) {
   const bool does_vary = varies(operands);
   const Ref ref = module_.call(std::move(op), std::move(operands));
   statements_.push_back({{}, does_vary});
-  statements_.back().results = evaluator_.evaluate(std::get<model::Call>(module_.statements().back().what));
+  const model::Call& recorded = *module_.call_at(ref);
+  statements_.back().results =
+      model::is_control_edge(recorded.op) ? types_of_edge(recorded, graph_, evaluator_) : evaluator_.evaluate(recorded);
+  return ref;
+}
+
+Ref Recorder::read_size(Ref count, Operand most, Dimension range) {
+  const Ref ref = module_.read_size(count, std::move(most), std::move(range));
+  const int64_t example = module_.variables().back().example;
+  variables_.push_back(sizes_.variable(std::ssize(variables_), example, std::min<int64_t>(example, 2)));
+  statements_.push_back({{compiler::Attribute(variables_.back())}, true});
   return ref;
 }
 

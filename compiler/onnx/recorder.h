@@ -23,6 +23,9 @@ class Recorder {
   // Throws InvalidArgument or Unsupported.
   Ref call(std::string op, Operand::List operands);
 
+  // As Module::read_size.
+  Ref read_size(Ref count, Operand most, Dimension range);
+
   // Of a Ref or an Extent, at the examples. Other sizes may give other values, even where this is fixed.
   model::Item item(const Operand& operand) const;
   // Whether the statement depends on a variable.

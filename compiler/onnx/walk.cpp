@@ -2,12 +2,13 @@
 
 #include <utility>
 
+#include "compiler/model/control_flow.h"
 #include "compiler/onnx/multiply_adds.h"
 
 namespace npu::onnx {
 namespace {
 
-constexpr size_t kMaxNesting = 32;
+using model::kMaxNesting;
 // An input's first axis is usually a batch, and any other a length.
 constexpr int64_t kGuessedBatch = 1;
 constexpr int64_t kGuessedLength = 64;
@@ -176,6 +177,8 @@ void Walk::visit(size_t index) {
   }
   scopes_.resize(1);
   scope_name_.clear();
+  open_regions_ = 0;
+  verdict.is_guess |= has_counted_output(node);
   verdict.is_folded = results && verdict.needs.empty();
   for (size_t output = 0; output < node.outputs.size(); ++output) {
     const std::string& name = node.outputs[output];
@@ -213,6 +216,10 @@ void Walk::visit(size_t index) {
 const Operator& Walk::entry_of(const Node& node) const {
   const auto found = operator_table().find(full_name(node));
   NPU_SUPPORTS(found != operator_table().end(), why_missing(node));
+  const std::string reason = purpose_ == Purpose::kSurveyOfRegions ? why_only_in_packages(node) : "";
+  NPU_SUPPORTS(reason.empty(), reason);
+  NPU_SUPPORTS(open_regions_ == 0 || !has_counted_output(node),
+               "the size of its output depends on the data, which it may not inside a loop or a branch");
   for (const auto& [name, value] : node.attributes) {
     NPU_SUPPORTS(found->second.has_attribute(name), "its attribute '", name, "' is not supported");
   }
@@ -251,6 +258,7 @@ std::optional<Arrays> Walk::attempt(size_t index, Verdict& verdict) {
   std::vector<size_t> needs;
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     if (entry.kind_of(input) != 'k' || node.inputs[input].empty()) continue;
+    if (!entry.import && purpose_ != Purpose::kSurveyOfRegions) continue;  // The device can decide a branch.
     const std::optional<Array>& array = slot(node.inputs[input]).array;
     if (array && array->known() != nullptr) continue;
     needs.push_back(input);
@@ -301,44 +309,10 @@ std::optional<Arrays> Walk::attempt_with_guesses(NodeView view, const Operator& 
 }
 
 Arrays Walk::import_node(const NodeView& view, const Operator& entry) {
-  Arrays results = entry.import ? entry.import(view) : import_branch(view);
+  Arrays results = entry.import ? entry.import(view) : import_subgraphs(view);
   for (size_t output = results.size(); output < view.node.outputs.size(); ++output) {
     NPU_SUPPORTS(!view.wants(output), "its output ", output, ", '", view.node.outputs[output], "', is not supported");
   }
-  return results;
-}
-
-Arrays Walk::import_branch(const NodeView& view) {
-  NPU_SUPPORTS(scopes_.size() <= kMaxNesting, "branches are nested more than ", kMaxNesting, " deep");
-  NPU_CHECK(view.wants(0), "it has no output");
-  const char* name = view.element(0).decide("the condition") ? "then_branch" : "else_branch";
-  const Graph& branch = view.graph(name);
-  const std::string outer_name = std::exchange(scope_name_, scope_name_ + view.node.outputs[0] + '/' + name + '/');
-  scopes_.emplace_back();
-  add_initializers(branch);
-  for (const Node& node : branch.nodes) {
-    try {
-      const Operator& entry = entry_of(node);
-      bool is_guess = false;
-      const std::optional<NodeView> inner = view_of(node, entry, is_guess);
-      NPU_SUPPORTS(inner, "the type of an input is not known");
-      const Arrays results = import_node(*inner, entry);
-      for (size_t output = 0; output < node.outputs.size(); ++output) {
-        if (inner->wants(output)) define(node.outputs[output], {results[output]});
-      }
-    } catch (const compiler::Unsupported& error) {
-      compiler::fail<compiler::Unsupported>("in its ", name, ", ", label_of(node), ": ", error.what());
-    } catch (const compiler::InvalidArgument& error) {
-      compiler::fail<compiler::Unsupported>("in its ", name, ", ", label_of(node), ": ", error.what());
-    }
-  }
-  Arrays results;
-  for (const ValueInfo& output : branch.outputs) {
-    NPU_SUPPORTS(slot(output.name).array, "the NPU does not have the type of '", output.name, "'");
-    results.push_back(*slot(output.name).array);
-  }
-  scopes_.pop_back();
-  scope_name_ = outer_name;
   return results;
 }
 

@@ -50,7 +50,12 @@ class Walk {
   std::optional<Arrays> attempt(size_t index, Verdict& verdict);
   std::optional<Arrays> attempt_with_guesses(NodeView view, const Operator& entry, const std::vector<size_t>& needs);
   Arrays import_node(const NodeView& view, const Operator& entry);
+  // These five are in subgraphs.cpp.
+  Arrays import_subgraphs(const NodeView& view);
+  Arrays import_graph_of(const NodeView& view, const char* attribute, const Arrays& inputs = {});
   Arrays import_branch(const NodeView& view);
+  Arrays import_loop(const NodeView& view);
+  Arrays import_scan(const NodeView& view);
   void check_codes(const Node& node, const Arrays& results) const;
   void absorb(size_t last, const Idiom& idiom);
 
@@ -61,6 +66,7 @@ class Walk {
   Lineage lineage_;
   std::vector<Scope> scopes_;
   std::string scope_name_;
+  int open_regions_ = 0;  // Loops, and branches that the data decides.
   std::unordered_map<std::string, const ValueInfo*> declared_;
   std::unordered_map<std::string, std::vector<size_t>> readers_;  // The graph's outputs count as one past the nodes.
   std::map<std::string, Operand> axes_;                           // The inputs' axes, by name.

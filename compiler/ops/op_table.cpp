@@ -50,7 +50,9 @@ const OpTable& op_table() {
                            add_ctc_ops,
                            add_fourier_ops,
                            add_linear_algebra_ops,
-                           add_series_ops}) {
+                           add_series_ops,
+                           add_sparse_ops,
+                           add_reinterpreting_ops}) {
       add(all);
     }
     add_complex_ops(all);  // Last, since it builds on the others.

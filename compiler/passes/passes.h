@@ -2,6 +2,8 @@
 // required may be left out.
 #pragma once
 
+#include <functional>
+
 #include "compiler/ir/schedule.h"
 
 namespace npu::compiler {
@@ -37,17 +39,21 @@ struct FoldedConstant {
 // folding changes no bit.
 std::vector<FoldedConstant> fold_constants(Graph& graph);
 
+// Required. Moves the inside of each loop and branch to a graph of its own.
+void outline_regions(Graph& graph);
 // Required. Gives each node strides, following the engines' needs through the elementwise ops between them, and adds
 // a copy only where a view cannot give an engine what it needs.
 void assign_layouts(Graph& graph);
-// Required. One instruction for each node that computes, and a copy for each output.
-Schedule select_instructions(const Graph& graph);
+// Required. One instruction for each node that computes, and a copy for each output. `compile_body` is
+// needed if the graph has regions.
+Schedule select_instructions(const Graph& graph, const std::function<Body(Graph)>& compile_body = {});
 
 // Has a value written straight to where it would be copied.
 void elide_copies(Schedule& schedule);
 // Joins vector programs with each other and with the epilogues of matrix instructions.
 void fuse_programs(Schedule& schedule);
-// Required. Delays each output that would overwrite an input while that is still needed.
+// Required. Delays each output that would overwrite an input while that is still needed, and drops the
+// copies of what such an output leaves as it was.
 void protect_inputs(Schedule& schedule);
 
 }  // namespace npu::compiler

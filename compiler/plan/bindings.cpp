@@ -23,4 +23,13 @@ Bindings bind_buffers(const Schedule& schedule, const MemoryPlan& plan, std::spa
   return bindings;
 }
 
+void bind_operands(Task& task, const Bindings& bindings) {
+  for_each_use(task, [&](sized::Operand& operand, isa::Access) {
+    if (operand.buffer == isa::kNoBuffer) return;
+    const auto& [binding, offset_bytes] = bindings.places[operand.buffer];
+    operand.offset += offset_bytes / size_bytes(operand.dtype);
+    operand.buffer = binding;
+  });
+}
+
 }  // namespace npu::compiler

@@ -21,4 +21,7 @@ struct Bindings {
 // pieces of a constant lie end to end in one argument.
 Bindings bind_buffers(const Schedule& schedule, const MemoryPlan& plan, std::span<const size_t> piece_counts);
 
+// Has the task's operands name bindings in place of buffers.
+void bind_operands(Task& task, const Bindings& bindings);
+
 }  // namespace npu::compiler

@@ -52,7 +52,7 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, bool reuse, std::
   std::vector<Lifetime> lifetimes(schedule.temporary_bytes.size());
   std::vector<int> writes(lifetimes.size());
   for (int place = 0; place < std::ssize(schedule.tasks); ++place) {
-    isa::for_each_operand(schedule.tasks[place].instruction, [&](const sized::Operand& operand, isa::Access access) {
+    for_each_use(schedule.tasks[place], [&](const sized::Operand& operand, isa::Access access) {
       if (!schedule.is_temporary(operand.buffer)) return;
       Lifetime& lifetime = lifetimes[operand.buffer - base];
       lifetime = {round_up(schedule.size_bytes(operand.buffer), kAlignmentBytes),

@@ -54,7 +54,7 @@ void verify(const Schedule& schedule, const MemoryPlan& plan) {
     const Task& task = schedule.tasks[place];
     std::vector<const sized::Operand*> reads;
     std::vector<const sized::Operand*> writes;
-    isa::for_each_operand(task.instruction, [&](const sized::Operand& operand, isa::Access access) {
+    for_each_use(task, [&](const sized::Operand& operand, isa::Access access) {
       if (schedule.is_temporary(operand.buffer)) (access == isa::Access::kRead ? reads : writes).push_back(&operand);
     });
     for (const sized::Operand* read : reads) {

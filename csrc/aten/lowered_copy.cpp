@@ -15,10 +15,7 @@ DType integer_of(size_t size_bytes) {
 }
 
 const compiler::Float8Format* float8_format(at::ScalarType type) {
-  if (type == at::kFloat8_e4m3fn) return &compiler::kE4M3Fn;
-  if (type == at::kFloat8_e5m2) return &compiler::kE5M2;
-  if (type == at::kFloat8_e4m3fnuz) return &compiler::kE4M3Fnuz;
-  return type == at::kFloat8_e5m2fnuz ? &compiler::kE5M2Fnuz : nullptr;
+  return c10::isFloat8Type(type) ? compiler::float8_format(c10::toString(type)) : nullptr;
 }
 
 compiler::Value cast(compiler::Value value, at::ScalarType from, at::ScalarType to) {

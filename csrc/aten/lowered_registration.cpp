@@ -64,5 +64,12 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   }
 }
 
+TORCH_LIBRARY_FRAGMENT(npu, library) {
+  library.def("sparse_matmul(Tensor starts, Tensor columns, Tensor values, Tensor dense) -> Tensor");
+  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow("npu::sparse_matmul", "");
+  library.impl("sparse_matmul", c10::DispatchKey::PrivateUse1,
+               make_kernel(compiler::op_table().at(op.schema().name()), op.schema()));
+}
+
 }  // namespace
 }  // namespace npu::aten

@@ -117,6 +117,10 @@ void bind_recording(py::class_<Module>& module) {
                         Dims sizes) { self.expect(result, {aten::to_dtype(dtype), std::move(sizes)}); })
       .def("output", [](Module& self, std::string name, py::handle value,
                         Dims order) { self.output(std::move(name), to_operand(value), std::move(order)); })
+      .def("read_size",
+           [](Module& self, Ref count, py::handle most, std::string name, int64_t least, int64_t limit) {
+             return self.read_size(count, to_operand(most), {std::move(name), least, limit});
+           })
       .def("update", &Module::update)
       .def("set_facts", [](Module& self, py::handle facts) { self.set_facts(to_operands(facts)); });
 }

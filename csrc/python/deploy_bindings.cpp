@@ -10,7 +10,8 @@
 #include "csrc/backend/tensor_memory.h"
 #include "csrc/python/compile_bindings.h"
 #include "csrc/python/field_conversion.h"
-#include "csrc/runtime/deploy/model.h"
+#include "csrc/python/identity_bindings.h"
+#include "csrc/runtime/deploy/model_run.h"
 
 namespace npu::python {
 namespace {
@@ -28,6 +29,7 @@ decltype(auto) without_gil(const Call& call) {
 struct DeviceModel {
   std::unique_ptr<Model> model;
   c10::DeviceIndex device;
+  mutable std::mutex turns;
 
   // `source` is a path, or a file's bytes.
   template <class Source>
@@ -50,6 +52,12 @@ struct DeviceModel {
     return backend::current_stream(device);
   }
 
+  bool has_stages_and_state() const {
+    const Manifest& manifest = model->manifest();
+    return !manifest.states.empty() &&
+           !std::ranges::all_of(manifest.entries, [](const Entry& entry) { return entry.reads.empty(); });
+  }
+
   // The inputs are contiguous, and on the device.
   Tensors run(const Tensors& inputs, size_t entry_index) const {
     const Entry& entry = model->manifest().entries.at(entry_index);
@@ -62,18 +70,21 @@ struct DeviceModel {
         types.push_back({aten::to_dtype(input.scalar_type()), input.sizes().vec()});
         addresses.push_back(is_written ? backend::write_address(input) : backend::read_address(input));
       }
-      const auto plan = model->plan(entry, types);
-      Tensors outputs;
-      for (const auto& [dtype, sizes] : plan->outputs) {
-        outputs.push_back(backend::empty_contiguous(sizes, aten::to_scalar_type(dtype), device));
-        addresses.push_back(backend::write_address(outputs.back()));
+      Tensors outputs(entry.outputs.size());
+      const auto place = [&](size_t index, const runtime::TensorType& type) {
+        outputs[index] = backend::empty_contiguous(type.sizes, aten::to_scalar_type(type.dtype), device);
+        return backend::write_address(outputs[index]);
+      };
+      // Another thread's run must not change the state between two stages.
+      std::unique_lock turn(turns, std::defer_lock);
+      if (has_stages_and_state()) turn.lock();
+      runtime::ModelRun run(*model, model->plan(entry, types), std::move(addresses), place);
+      while (!run.is_submitted()) {
+        std::vector<double> seconds;
+        const Model::Plan& plan = run.submit_stage(current, aten::is_profiling() ? &seconds : nullptr);
+        if (!seconds.empty()) aten::add_to_profile(reinterpret_cast<uintptr_t>(&plan), plan.program, seconds);
+        if (!run.is_submitted()) model->driver().synchronize(model->driver().record(current));
       }
-      const std::span all(addresses);
-      std::vector<double> seconds;
-      const bool is_timed = aten::is_profiling() && !plan->program.words.empty();
-      model->launch(*plan, all.first(inputs.size()), all.subspan(inputs.size()), current,
-                    is_timed ? &seconds : nullptr);
-      if (is_timed) aten::add_to_profile(reinterpret_cast<uintptr_t>(plan.get()), plan->program, seconds);
       return outputs;
     });
   }
@@ -102,7 +113,8 @@ py::object describe(const GuardedExecutable& executable, const Dims& facts) {
   if (!instance) return py::none();
   const Program& main = instance->executable.main;
   return py::dict(py::arg("arguments") = to_plain(main.arguments), py::arg("arena_bytes") = main.arena_bytes,
-                  py::arg("disassembly") = to_plain(disassemble(main)));
+                  py::arg("disassembly") = to_plain(disassemble(main)),
+                  py::arg("results") = to_plain(instance->results), py::arg("jumps") = jumps_of(main));
 }
 
 py::dict read_model(const std::string& path) {
@@ -143,6 +155,8 @@ void bind_deployment(py::module_& module) {
       .def_static("from_memory", model_from_memory)
       .def("run", &DeviceModel::run, py::arg("inputs"), py::arg("entry") = 0)
       .def("reset", [](const DeviceModel& self) { without_gil([&] { self.model->reset(self.stream()); }); })
+      .def("seed",
+           [](const DeviceModel& self, uint64_t seed) { without_gil([&] { self.model->seed(seed, self.stream()); }); })
       .def_property_readonly("entries", signatures);
 }
 

@@ -5,6 +5,7 @@
 
 #include "csrc/python/field_conversion.h"
 #include "csrc/python/region_inputs.h"
+#include "device_model/isa/codec.h"
 
 namespace npu::python {
 namespace {
@@ -53,6 +54,16 @@ void bind_identities(ExecutableClass& executable) {
         if (!identities) throw std::invalid_argument("the executable does not take these sizes");
         return to_plain(*identities);
       });
+}
+
+std::vector<std::array<int64_t, 3>> jumps_of(const Program& program) {
+  std::vector<std::array<int64_t, 3>> jumps;
+  const std::vector<isa::Instruction> instructions = isa::decode(program.words);
+  for (int64_t place = 0; place < std::ssize(instructions); ++place) {
+    if (const auto* jump = std::get_if<isa::Jump>(&instructions[place]))
+      jumps.push_back({place, jump->distance, jump->trips});
+  }
+  return jumps;
 }
 
 }  // namespace npu::python

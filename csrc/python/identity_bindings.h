@@ -14,4 +14,7 @@ Dims facts_of(pybind11::handle given);
 using ExecutableClass = pybind11::class_<GuardedExecutable, std::shared_ptr<GuardedExecutable>>;
 void bind_identities(ExecutableClass& executable);
 
+// The place, the distance and the trips of each.
+std::vector<std::array<int64_t, 3>> jumps_of(const Program& program);
+
 }  // namespace npu::python

@@ -5,6 +5,7 @@
 
 #include "csrc/backend/driver_instance.h"
 #include "csrc/python/field_conversion.h"
+#include "csrc/python/identity_bindings.h"
 #include "csrc/python/recorded_places.h"
 #include "csrc/runtime/recording/player.h"
 #include "csrc/runtime/recording/program_costs.h"
@@ -116,6 +117,7 @@ void bind_recording(py::module_& module) {
   py::class_<RecordedCode>(module, "Code")
       .def(py::init<const py::dict&>())
       .def("instructions", &RecordedCode::instructions)
+      .def("jumps", [](const RecordedCode& self) { return jumps_of(self.executable.main); })
       .def("excerpt", [](const RecordedCode& self,
                          size_t index) { return to_plain(runtime::excerpt(self.executable.main, index, 1)); })
       .def("costs", [](const RecordedCode& self, const std::vector<uint64_t>& addresses, const Target& target) {

@@ -106,6 +106,11 @@ npu_tensor_info describe(const std::string& name, DType dtype, const Dims& sizes
   return info;
 }
 
+npu_tensor_info describe_output(const Entry& entry, const std::vector<TensorType>& types, size_t index) {
+  const TensorType& type = element(types, index, "output");
+  return describe(entry.outputs[index].name, type.dtype, type.sizes, true);
+}
+
 npu_model* load(const ModelReader& reader) {
   static std::atomic<unsigned> count = 0;
   const Stream stream{0, static_cast<int>(count++ % kStreamsPerDevice)};
@@ -204,6 +209,13 @@ npu_status npu_model_reset(npu_model* model) {
   });
 }
 
+npu_status npu_model_seed(npu_model* model, uint64_t seed) {
+  return guarded([&] {
+    const npu_model& own = given(model, "model");
+    own.queue->add([target = own.model, seed](Stream stream) { target->seed(seed, stream); });
+  });
+}
+
 npu_status npu_buffer_import(void* data, size_t size_bytes, npu_access access, npu_buffer** buffer) {
   return guarded([&] {
     npu_buffer*& result = given(buffer, "buffer");
@@ -243,8 +255,14 @@ npu_status npu_job_bind_input(npu_job* job, size_t index, npu_buffer* buffer, np
 npu_status npu_job_output(npu_job* job, size_t index, npu_tensor_info* info) {
   return guarded([&] {
     Job& own = given(job, "job").job;
-    const TensorType& type = element(own.output_types(), index, "output");
-    given(info, "info") = describe(own.entry().outputs[index].name, type.dtype, type.sizes, true);
+    given(info, "info") = describe_output(own.entry(), own.output_types(), index);
+  });
+}
+
+npu_status npu_job_result(npu_job* job, size_t index, npu_tensor_info* info) {
+  return guarded([&] {
+    const Job& own = given(job, "job").job;
+    given(info, "info") = describe_output(own.entry(), own.result_types(), index);
   });
 }
 

@@ -22,6 +22,13 @@ int64_t spanned_bytes(const isa::Operand& operand) {
   return span_elements(operand.sizes, operand.strides) * size_bytes(operand.dtype);
 }
 
+void add_seconds(std::byte* unaligned, double seconds) {
+  double total = 0;
+  std::memcpy(&total, unaligned, sizeof total);
+  total += seconds;
+  std::memcpy(unaligned, &total, sizeof total);
+}
+
 }  // namespace
 
 LoadedProgram::LoadedProgram(const Program& program)
@@ -37,7 +44,12 @@ LoadedProgram::LoadedProgram(const Program& program)
   const std::vector<isa::Instruction> instructions = isa::decode(program.words);
   for (const isa::Instruction& instruction : instructions) {
     check_operands(instruction);
-    steps_.push_back({prepare(instruction), isa::name_of(instruction), indices_of(instruction)});
+    steps_.push_back({prepare(instruction), isa::name_of(instruction), indices_of(instruction), index_log_bytes_});
+    if (const auto* jump = std::get_if<isa::Jump>(&instruction)) {
+      const int64_t target = std::ssize(steps_) - 1 + jump->distance;
+      if (target < 0 || target > std::ssize(instructions)) isa::malformed("a jump leaves its program");
+      steps_.back().jump = *jump;
+    }
     for (const isa::Operand& indices : steps_.back().indices) index_log_bytes_ += spanned_bytes(indices);
   }
   stripes_ = find_stripes(instructions, std::ssize(program.arguments));
@@ -79,6 +91,13 @@ std::byte* LoadedProgram::bind(size_t buffer, uint64_t& word, const AddressSpace
   return start;
 }
 
+void LoadedProgram::allow_jump_back(int64_t count, const RunOptions& options) {
+  if (options.is_cancelled && options.is_cancelled()) throw Fault(FaultKind::kCancelled, "a loop was cancelled");
+  if (count <= kMaxJumpsBack) return;
+  throw Fault(FaultKind::kWatchdog,
+              "watchdog: the loops of a launch made over " + std::to_string(kMaxJumpsBack) + " passes");
+}
+
 void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, ThreadPool& pool,
                         const RunOptions& options) const {
   if (words.size() != buffers_.size()) {
@@ -99,9 +118,11 @@ void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, T
   const EngineContext context{pointers, pool};
   const bool is_watched = options.watchdog.count() > 0;
   const Clock::time_point deadline = is_watched ? Clock::now() + options.watchdog : Clock::time_point();
-  std::byte* log = options.index_log;
+  if (options.seconds != nullptr) std::fill_n(options.seconds, steps_.size() * sizeof(double), std::byte{0});
+  int64_t jumps_back = 0;
   for (size_t index = 0; index < steps_.size();) {
-    if (log != nullptr) {
+    if (options.index_log != nullptr) {
+      std::byte* log = options.index_log + steps_[index].log_offset_bytes;
       for (const isa::Operand& indices : steps_[index].indices) {
         std::memmove(log, context.start(indices), spanned_bytes(indices));
         log += spanned_bytes(indices);
@@ -110,10 +131,15 @@ void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, T
     const Clock::time_point start = options.seconds != nullptr ? Clock::now() : Clock::time_point();
     std::array<double, Stripes::kMaxLayers> shares{1};
     size_t count = 1;
+    size_t next = index + 1;
     try {
       const Stripes* const stripes = stripes_[index].get();
       if (stripes != nullptr && stripes->run(context, options.seconds != nullptr ? &shares : nullptr)) {
         count = stripes->layer_count();
+        next = index + count;
+      } else if (const std::optional<isa::Jump>& jump = steps_[index].jump) {
+        if (!jump->condition || *context.start<uint8_t>(*jump->condition) == 0) next = index + jump->distance;
+        if (next <= index) allow_jump_back(++jumps_back, options);
       } else {
         steps_[index].routine(context);
       }
@@ -124,14 +150,15 @@ void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, T
     }
     if (options.seconds != nullptr) {
       const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
-      for (double& share : shares) share *= elapsed;
-      std::memcpy(options.seconds + index * sizeof elapsed, shares.data(), count * sizeof elapsed);
+      for (size_t layer = 0; layer < count; ++layer) {
+        add_seconds(options.seconds + (index + layer) * sizeof elapsed, shares[layer] * elapsed);
+      }
     }
     if (is_watched && Clock::now() > deadline) {
       const std::string limit = std::to_string(options.watchdog.count());
       throw blame({FaultKind::kWatchdog, "watchdog: a launch ran for more than " + limit + " ms"}, index);
     }
-    index += count;
+    index = next;
   }
 }
 

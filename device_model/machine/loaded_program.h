@@ -10,18 +10,22 @@ namespace npu {
 // A program that has been decoded, proved to stay inside its buffers, and prepared for the engines.
 class LoadedProgram {
  public:
+  static constexpr int64_t kMaxJumpsBack = 1 << 24;
+
   // Throws Fault if the program is malformed.
   explicit LoadedProgram(const Program& program);
 
   size_t instruction_count() const { return steps_.size(); }
 
-  // An index log has the span of each index operand of each gather and scatter, end to end.
+  // An index log has the span of each index operand of each gather and scatter, end to end. In a loop it has
+  // those of the last pass.
   int64_t index_log_bytes() const { return index_log_bytes_; }
 
   struct RunOptions {
-    std::byte* seconds = nullptr;  // Receives a double for each instruction.
+    std::byte* seconds = nullptr;  // Receives a double for each instruction, over all of its runs.
     std::byte* index_log = nullptr;
     std::chrono::milliseconds watchdog{0};  // Checked after each instruction, unless it is 0.
+    std::function<bool()> is_cancelled;     // Asked at each jump back, if it is given.
   };
   // `words` binds the arguments, then the arena. Checks them all before the first instruction runs.
   void run(std::span<uint64_t> words, const AddressSpace& memory, ThreadPool& pool, const RunOptions& options) const;
@@ -39,9 +43,12 @@ class LoadedProgram {
     Routine routine;
     const char* name;
     std::vector<isa::Operand> indices;
+    int64_t log_offset_bytes;
+    std::optional<isa::Jump> jump;
   };
 
   void check_operands(const isa::Instruction& instruction);
+  static void allow_jump_back(int64_t count, const RunOptions& options);
   std::byte* bind(size_t buffer, uint64_t& word, const AddressSpace& memory) const;
 
   std::vector<Buffer> buffers_;

@@ -166,6 +166,7 @@ void Machine::run_next(Queue& queue) {
       if (end <= queue.cancelled_until && is_work && !prefixes.is_kept) {
         throw Fault(FaultKind::kCancelled, "queued work was cancelled");
       }
+      running_ = {&queue, prefixes.is_kept ? UINT64_MAX : end};
       execute(header.kind, incoming_, prefixes);
     }
   } catch (const Fault& fault) {
@@ -256,7 +257,8 @@ void Machine::launch(std::span<uint64_t> payload, const Prefixes& prefixes) {
   program.run(payload.subspan(2), memory_, pool_,
               {.seconds = output(payload[1], program.instruction_count() * sizeof(double)),
                .index_log = output(prefixes.index_log, program.index_log_bytes()),
-               .watchdog = options_.watchdog});
+               .watchdog = options_.watchdog,
+               .is_cancelled = [this] { return stopping_ || running_.ticket <= running_.queue->cancelled_until; }});
 }
 
 }  // namespace npu

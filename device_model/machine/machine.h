@@ -95,6 +95,10 @@ class Machine {
   std::atomic<int> queues_in_use_ = 0;  // One more than the greatest index.
   std::atomic<bool> is_held_ = false;
   std::atomic<bool> stopping_ = false;
+  struct {
+    const Queue* queue = nullptr;
+    uint64_t ticket = 0;  // Past all others, if it may not be cancelled.
+  } running_;
   std::atomic<uint64_t> fault_count_ = 0;
   alignas(64) std::vector<uint64_t> outgoing_;
   alignas(64) std::vector<uint64_t> incoming_;

@@ -61,7 +61,7 @@ bool is_read_elsewhere(std::span<const isa::Instruction> program, int64_t arena)
   });
   bool is_image = true;
   for (size_t index = 1; index < program.size() && !is_read && !surviving.empty(); ++index) {
-    if (index > kMaxSearch) return true;
+    if (index > kMaxSearch || std::holds_alternative<isa::Jump>(program[index])) return true;
     std::vector<Bytes> overwritten;
     isa::for_each_operand(program[index], [&](const isa::Operand& operand, isa::Access access) {
       if (std::exchange(is_image, false) || operand.buffer != arena) return;

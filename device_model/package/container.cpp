@@ -13,7 +13,7 @@ static_assert(std::endian::native == std::endian::little);
 static_assert(sizeof(ModelHeader) == 24 && sizeof(Section) == 32 && sizeof(HeaderPage) == kHeaderPageBytes);
 
 constexpr std::array kRequiredSections{kDataSection, kMetadataSection, kProgramsSection};
-constexpr std::array kOptionalSections{kIdentitiesSection, kSourceMapSection};
+constexpr std::array kOptionalSections{kStagesSection, kIdentitiesSection, kSourceMapSection};
 
 std::string quoted(SectionTag tag) {
   std::ranges::replace_if(tag, [](unsigned char letter) { return std::isprint(letter) == 0; }, '?');

@@ -19,6 +19,7 @@ using SectionTag = std::array<char, 4>;
 inline constexpr SectionTag kDataSection{'D', 'A', 'T', 'A'};
 inline constexpr SectionTag kMetadataSection{'M', 'E', 'T', 'A'};
 inline constexpr SectionTag kProgramsSection{'P', 'R', 'O', 'G'};
+inline constexpr SectionTag kStagesSection{'S', 'T', 'G', 'S'};
 inline constexpr SectionTag kIdentitiesSection{'I', 'D', 'E', 'N'};
 inline constexpr SectionTag kSourceMapSection{'S', 'M', 'A', 'P'};
 

@@ -73,9 +73,14 @@ void check_derived(const Manifest& manifest, const DerivedWeight& derived) {
 }
 
 void check_binding(const Manifest& manifest, const Entry& entry, const Binding& binding, Argument::Kind kind) {
-  const std::array<size_t, kNames<Binding::Kind>.size()> counts{
-      1, entry.inputs.size(),    entry.outputs.size(), manifest.weights.size(), manifest.states.size(),
-      1, manifest.derived.size()};
+  const std::array<size_t, kNames<Binding::Kind>.size()> counts{1,
+                                                                entry.inputs.size(),
+                                                                entry.outputs.size(),
+                                                                manifest.weights.size(),
+                                                                manifest.states.size(),
+                                                                1,
+                                                                manifest.derived.size(),
+                                                                entry.reads.empty() ? 0 : size_t{kMaxCarried}};
   require(is_index(binding.index, counts[static_cast<size_t>(binding.kind)]), "an argument is bound to nothing");
   const bool is_weight = binding.kind == kWeight || binding.kind == kDerived;
   const bool is_writable = binding.kind == kInput ? entry.inputs[binding.index].is_written : !is_weight;
@@ -87,16 +92,43 @@ void check_variant(const Manifest& manifest, const Entry& entry, const Variant& 
   const Instance& pattern = variant.executable.pattern;
   const std::vector<Argument>& arguments = pattern.executable.main.arguments;
   require(pattern.executable.constants.empty() && arguments.size() == variant.bindings.size() &&
-              variant.results.size() == entry.outputs.size() && variant.example.size() == entry.dimensions.size(),
+              variant.results.size() == entry.outputs.size() &&
+              variant.example.size() == entry.dimensions.size() + entry.reads.size(),
           "a program does not fit the model");
   for (size_t index = 0; index < arguments.size(); ++index) {
     check_binding(manifest, entry, variant.bindings[index], arguments[index].kind);
   }
   for (const int64_t result : variant.results)
-    require(is_index(result, pattern.results.size()), "an output is missing");
+    require(result == -1 || is_index(result, pattern.results.size()), "an output is missing");
+  require(variant.stage == std::ssize(entry.reads) ||
+              (is_index(variant.bound, pattern.results.size()) && pattern.results[variant.bound].sizes.size() == 2),
+          "a stage has no bound for the size that it gives");
   const std::optional<Instance> instance = entry.instantiate(variant, variant.example);
   require(instance.has_value(), "a program refuses its own example");
   isa::decode(instance->executable.main.words);
+}
+
+// Each stage has a program, and each output is given by all the programs of one stage.
+void check_stages(const Entry& entry) {
+  require(std::ssize(entry.reads) <= kMaxReads, "an entry has too many stages");
+  for (const Dimension& read : entry.reads) {
+    require(is_size(read.least) && is_size(read.most) && read.least <= read.most, "a size has an impossible range");
+  }
+  std::vector<const Variant*> firsts(entry.reads.size() + 1);
+  for (const Variant& variant : entry.variants) {
+    require(is_index(variant.stage, firsts.size()), "a program is in no stage");
+    if (firsts[variant.stage] == nullptr) firsts[variant.stage] = &variant;
+    const auto agree = [](int64_t a, int64_t b) { return (a < 0) == (b < 0); };
+    require(std::ranges::equal(variant.results, firsts[variant.stage]->results, agree), "an output is missing");
+    for (const auto [kind, index] : variant.bindings) {
+      require(kind != kOutput || variant.results[index] >= 0, "a stage uses another's output");
+    }
+  }
+  require(std::ranges::count(firsts, nullptr) == 0, "a stage has no program");
+  for (size_t output = 0; output < entry.outputs.size(); ++output) {
+    const auto gives = [&](const Variant* variant) { return variant->results[output] >= 0; };
+    require(std::ranges::count_if(firsts, gives) == 1, "an output is missing");
+  }
 }
 
 }  // namespace
@@ -125,6 +157,7 @@ void Manifest::verify(int64_t data_bytes) const {
     require(!entry.variants.empty(), "an entry has no program");
     check_signature(entry);
     for (const Variant& variant : entry.variants) check_variant(*this, entry, variant);
+    check_stages(entry);
   }
 }
 
@@ -132,6 +165,7 @@ std::optional<Instance> Entry::instantiate(const Variant& variant, DimsView valu
   std::optional<Instance> instance = variant.executable.instantiate(values);
   if (!instance) return std::nullopt;
   for (size_t index = 0; index < outputs.size(); ++index) {
+    if (variant.results[index] < 0) continue;
     const ResultLayout& result = instance->results[variant.results[index]];
     require(result.dtype == outputs[index].dtype && tensor_bytes(result.dtype, result.sizes) &&
                 fits(outputs[index].sizes, result.sizes),

@@ -7,7 +7,7 @@
 
 namespace npu {
 
-// A size that the inputs choose. These are the facts of an entry's executables.
+// A size that the inputs or the data choose. These are the facts of an entry's executables.
 struct Dimension {
   std::string name;
   int64_t least = 1;
@@ -98,10 +98,12 @@ struct DerivedWeight {
 
 // What an argument of an executable is.
 struct Binding {
-  enum class Kind : uint8_t { kUnused, kInput, kOutput, kWeight, kState, kScratch, kDerived };
+  enum class Kind : uint8_t { kUnused, kInput, kOutput, kWeight, kState, kScratch, kDerived, kCarried };
 
   Kind kind = Kind::kUnused;
-  int64_t index = 0;  // Among the entry's inputs or outputs, or the manifest's weights, states or derived weights.
+  // Among the entry's inputs or outputs, or the manifest's weights, states or derived weights. A carried tensor is
+  // written by one stage of a run, for later ones. Number n is the size that is read after stage n, as one i64.
+  int64_t index = 0;
 
   template <class Self, class Visit>
   static void fields(Self& self, Visit&& visit) {
@@ -110,14 +112,18 @@ struct Binding {
   }
 };
 template <>
-inline constexpr std::array kNames<Binding::Kind>{"unused", "input", "output", "weight", "state", "scratch", "derived"};
+inline constexpr std::array kNames<Binding::Kind>{"unused", "input",   "output",  "weight",
+                                                  "state",  "scratch", "derived", "carried"};
 
 // The program for some of the sizes that the dimensions allow. It has no derived constants: those are weights here.
 struct Variant {
   GuardedExecutable executable;
   std::vector<Binding> bindings;
-  Dims results;  // For each output, which of the executable's results it is.
-  Dims example;  // Dimensions that its guards admit.
+  Dims results;  // For each output, which of the executable's results it is, or -1 if another stage gives it.
+  Dims example;  // Facts that its guards admit.
+  int64_t stage = 0;
+  int64_t bound =
+      -1;  // In all but the last stage, a result of the shape [0, n], where the size read next is at most n.
 
   template <class Self, class Visit>
   static void fields(Self& self, Visit&& visit) {
@@ -125,6 +131,8 @@ struct Variant {
     visit("bindings", self.bindings);
     visit("results", self.results);
     visit("example", self.example);
+    visit("stage", self.stage);
+    visit("bound", self.bound);
   }
 };
 
@@ -141,7 +149,10 @@ struct Entry {
   std::vector<std::string> conditions;
   std::vector<ModelInput> inputs;
   std::vector<ModelOutput> outputs;
-  std::vector<Variant> variants;  // The first whose guards hold is the one that runs.
+  std::vector<Variant> variants;  // Of each stage, the first whose guards hold is the one that runs.
+  // The sizes that depend on the data. A run has one stage more than these, and the host reads one after each stage but
+  // the last. As facts they follow the dimensions, and are 0 until they are read.
+  std::vector<Dimension> reads;
 
   // Nothing if its guards refuse the dimensions. Throws Fault if the program does not fit the outputs.
   std::optional<Instance> instantiate(const Variant& variant, DimsView values) const;
@@ -155,6 +166,7 @@ struct Entry {
     visit("inputs", self.inputs);
     visit("outputs", self.outputs);
     visit("variants", self.variants);
+    visit("reads", self.reads);
   }
 };
 
@@ -181,6 +193,9 @@ struct Manifest {
     visit("derived", self.derived);
   }
 };
+
+inline constexpr int64_t kMaxReads = 256;
+inline constexpr int64_t kMaxCarried = 1 << 16;
 
 // Every blob starts at a multiple of this.
 inline constexpr int64_t kBlobAlignmentBytes = 64;

@@ -6,6 +6,7 @@
 #include "device_model/package/format2.h"
 #include "device_model/package/identity_section.h"
 #include "device_model/package/source_map_section.h"
+#include "device_model/package/stages_section.h"
 
 namespace npu {
 
@@ -15,6 +16,7 @@ ModelReader::ModelReader(ModelBytes bytes) : bytes_(std::move(bytes)), container
     manifest_ = container_.header.format_version == 1
                     ? format1::decode(metadata)
                     : format2::decode(metadata, read_words(kProgramsSection, "list of programs"));
+    if (container_.find(kStagesSection) != nullptr) decode_stages(read_words(kStagesSection, "stages"), manifest_);
     manifest_.verify(static_cast<int64_t>(data().size_bytes));
     if (container_.find(kIdentitiesSection) != nullptr) {
       decode_identities(read_words(kIdentitiesSection, "table of IDs"), manifest_);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <system_error>
 
@@ -9,6 +10,7 @@
 #include "device_model/package/format2.h"
 #include "device_model/package/identity_section.h"
 #include "device_model/package/source_map_section.h"
+#include "device_model/package/stages_section.h"
 
 namespace npu {
 namespace {
@@ -84,6 +86,9 @@ void ModelWriter::finish(const Manifest& manifest, SourceMapChoice source_map) {
   };
   add_section(kMetadataSection, 0, format2::encode_metadata(manifest));
   add_section(kProgramsSection, 0, format2::encode_programs(manifest));
+  if (std::ranges::any_of(manifest.entries, [](const Entry& entry) { return !entry.reads.empty(); })) {
+    add_section(kStagesSection, 0, encode_stages(manifest));
+  }
   add_section(kIdentitiesSection, Section::kOptional, encode_identities(manifest));
   if (source_map == SourceMapChoice::kKeep) {
     add_section(kSourceMapSection, Section::kOptional, encode_source_map(manifest));

@@ -71,6 +71,11 @@ class WorkReader {
     work_.only_rearranges = true;
   }
 
+  void operator()(const isa::Jump& jump) {
+    step_.simple_ops = 1;
+    if (jump.condition) add(*jump.condition, kRead, kAlongRows);
+  }
+
   void operator()(const isa::Pack& pack) {
     sweep(product_of(pack.source.sizes), 0, pack.source, pack.out);
     work_.uses.back().elements = product_of(pack.source.sizes);

@@ -5,6 +5,7 @@
 
 #include "device_model/isa/codec.h"
 #include "device_model/timing/instruction_work.h"
+#include "device_model/timing/unrolling.h"
 
 namespace npu::timing {
 namespace {
@@ -36,8 +37,10 @@ class Dataflow {
     for (const Argument& argument : executable.main.arguments) {
       values_.push_back({.parent = static_cast<int>(values_.size()), .end_bytes = argument.size_bytes});
     }
-    for (const isa::Instruction& instruction : instructions_) {
+    for (const int place : unrolled(instructions_)) {
+      const isa::Instruction& instruction = instructions_[place];
       tasks_.push_back({work_of(instruction, is_in_place(instruction, addresses))});
+      tasks_.back().work.step.instruction = place;
       connect(tasks_.back());
     }
     for (size_t index = 0; index < tasks_.size(); ++index) {
@@ -67,7 +70,6 @@ class Dataflow {
     for (size_t index = 0; index < tasks_.size(); ++index) {
       if (tasks_[index].is_folded) continue;
       workload.steps.push_back(finish(tasks_[index], workload.values));
-      workload.steps.back().instruction = static_cast<int>(index);
     }
     return workload;
   }
@@ -143,6 +145,7 @@ class Dataflow {
 
   // As the column sums are that only the host's integer kernels need.
   bool is_unread(const Task& task) const {
+    if (std::holds_alternative<isa::Jump>(instructions_[task.work.step.instruction])) return false;
     for (size_t use = 0; use < task.values.size(); ++use) {
       const int value = task.values[use];
       if (task.work.uses[use].role == Role::kWrite && (!is_temporary(value) || !values_[value].reads.empty()))

@@ -47,7 +47,7 @@ TEST(Table, CodesThatSavedFilesHoldNeverMove) {
       {listed(instructions),
        "copy gather pack vector scan pool matmul convolution attention winograd scatter sort random wide_matmul "
        "integer_convolution scaled_matmul integer_depthwise integer_pool attention_gradient "
-       "fourier factor substitute interchange trellis series "},
+       "fourier factor substitute interchange trellis series jump sparse_matmul reinterpret "},
       {listed(kNames<VectorOp>),
        "load offset constant product store convert select add sub mul div floor_div fmod remainder pow atan2 max min "
        "and or xor shift_left shift_right eq ne lt le not neg abs floor ceil round trunc sqrt exp tanh erf sigmoid "
@@ -90,6 +90,7 @@ TEST(Table, EverySampleWritesAllOfItsResultsAndNothingElseAlikeOnEveryHost) {
 TEST(Table, EverySampleIsPricedWithItsReadsAndWrites) {
   for (const Sample& sample : table_samples()) {
     const isa::Instruction instruction = on_numbered_buffers(sample);
+    if (std::holds_alternative<isa::Jump>(instruction)) continue;  // It writes nothing.
     SCOPED_TRACE(isa::disassemble(instruction));
     const timing::InstructionWork work = timing::work_of(instruction, false);
     const auto writes = std::ranges::count(work.uses, timing::Use::Role::kWrite, &timing::Use::role);

@@ -6,7 +6,7 @@ from types import ModuleType
 
 import torch
 
-from torch_npu import _C, npu
+from torch_npu import _C, _kernels, npu
 from torch_npu._controls import hiding, sanitizer
 from torch_npu.compat import ascend, dlpack, private_isolation, private_torch
 from torch_npu.compat.import_hooks import patch_after_import
@@ -45,6 +45,7 @@ def _register_accelerator() -> None:
     private_torch.refuse_to_capture_host_side_optimizers()
     private_torch.take_npu_graphs_from_inductor()
     private_torch.hide_from_data_parallel()
+    _kernels.register()
     dlpack.name_the_device()
     dlpack.order_streams()
     patch_after_import(

@@ -2,10 +2,11 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
+import sympy
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._dynamo.backends.common import aot_autograd
@@ -17,8 +18,11 @@ from torch._inductor import config as inductor_config
 from torch._ops import OpOverload as AtenOp
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import FloorDiv
 
@@ -52,9 +56,34 @@ def expression_of(number: torch.SymInt) -> Any:
     return number.node.expr
 
 
+def data_symbols(number: Any) -> set[Any]:
+    """The symbols in a possibly symbolic number whose values depend on the data."""
+    return (
+        set(free_unbacked_symbols(number))
+        if isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
+        else set()
+    )
+
+
+def range_of(number: int | torch.SymInt) -> tuple[int | None, int | None]:
+    """The least and the greatest value that tracing allows it, where there is one."""
+    if not isinstance(number, torch.SymInt):
+        return number, number
+    bounds = number.node.shape_env.bound_sympy(number.node.expr)
+    least, most = (int(bound) if isinstance(bound, sympy.Integer) else None for bound in (bounds.lower, bounds.upper))
+    return least, most
+
+
 def is_dense(traced: torch.Tensor) -> bool:
     """Whether the tensor is known to fill its storage from the start, with no gaps."""
     return traced_value(traced.storage_offset()) == 0 and is_non_overlapping_and_dense_or_false(traced)
+
+
+@contextlib.contextmanager
+def fake_tensors() -> Iterator[None]:
+    """New tensors have no memory, on any device, and no mode from outside sees them."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), FakeTensorMode(allow_fallback_kernels=False):
+        yield
 
 
 def never_giving_up() -> contextlib.AbstractContextManager[object]:

@@ -139,3 +139,10 @@ def admit_to_flex_attention(module: ModuleType) -> None:
             validate(query, key, value)
 
     vars(module)["_validate_device"] = validate_unless_npu
+
+
+def generic_kernel(name: str, key: str, /, *args: object, **kwargs: object) -> Any:
+    """Calls the kernel that an ATen op, such as ``add.Tensor``, has under another dispatch key."""
+    packet, _, overload = name.partition(".")
+    op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+    return op._op_dk(getattr(torch._C.DispatchKey, key), *args, **kwargs)

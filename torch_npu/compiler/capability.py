@@ -81,6 +81,8 @@ class Capabilities:
             return "the compiler has no lowering for it"
         if fx.has_complex(node):
             return "it works on complex numbers, which only eager mode and files do"
+        if fx.has_float8(node):
+            return "it works on 8-bit floats, which only eager mode and files do"
         results = tensors_of(node)
         home = results[0].device
         if home.type != self._home and not self.offloads:

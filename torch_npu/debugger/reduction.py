@@ -58,6 +58,12 @@ def reduce(
     program = package.program_of(event.command)
     if program is None:
         raise ValueError(f"command {event.command} is a transfer, which has no instruction to reduce the package to")
+    if (end := program.next_stop(event.instruction + 1)) != event.instruction + 1 or program.next_stop(
+        event.instruction
+    ) != event.instruction:
+        raise ValueError(
+            f"instruction {event.instruction} is in a loop or a branch that ends at {end}, and cannot run alone"
+        )
     instruction, slots = program.instructions[event.instruction], program.results[event.instruction]
     keys = {Key(event.command, slot.value): Key(0, max(slot.value, -1)) for slot in slots}
     tensors.compute(keys)

@@ -143,6 +143,7 @@ class Replay:
             end = min(
                 waiting[0].instruction + 1 if waiting else program.instruction_count, done + _INSTRUCTIONS_AT_ONCE
             )
+            end = program.next_stop(end)
             try:
                 if done == 0:
                     self.derive(command, program, buffers)

@@ -128,8 +128,7 @@ def _refuse_fixed_sizes(given: ExportedProgram, names: list[str]) -> None:
             if any(bounds is not None and bounds.lower < bounds.upper for bounds in ranges):
                 raise RuntimeError(
                     f"{names[index]}.shape[{axis}] was exported as dynamic, but an op of the program works only with "
-                    f"the example's {expression_of(size)}. An LSTM, GRU or RNN is unrolled to one length. Export that "
-                    "size as static, or export one step and pass the hidden state from call to call."
+                    f"the example's {expression_of(size)}. Export that size as static."
                 )
 
 

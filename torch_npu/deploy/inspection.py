@@ -28,7 +28,8 @@ def _program(variant: dict[str, Any]) -> dict[str, Any]:
     pairs = zip(variant["bindings"], plan["arguments"], strict=True)
     buffers = [binding | {"size_bytes": argument["size_bytes"]} for binding, argument in pairs]
     return {"example": variant["example"], "arena_bytes": plan["arena_bytes"], "buffers": buffers} | {
-        "disassembly": plan["disassembly"].splitlines()
+        "stage": variant["stage"],
+        "disassembly": plan["disassembly"].splitlines(),
     }
 
 
@@ -37,11 +38,14 @@ def _derived_weight(weight: dict[str, Any]) -> dict[str, Any]:
     return {"name": weight["name"], "size_bytes": size_bytes, "sources": weight["sources"]}
 
 
+def _range(size: dict[str, Any]) -> dict[str, Any]:
+    return size | {"most": size["most"] if size["most"] < _UNBOUNDED else None}
+
+
 def _entry(entry: dict[str, Any]) -> dict[str, Any]:
     return {
-        "dimensions": [
-            each | {"most": each["most"] if each["most"] < _UNBOUNDED else None} for each in entry["dimensions"]
-        ],
+        "dimensions": [*map(_range, entry["dimensions"])],
+        "data_sizes": [*map(_range, entry["reads"])],
         "conditions": entry["conditions"],
         "inputs": [_tensor(x, [*map(_size, x["sizes"])]) | {"is_written": x["is_written"]} for x in entry["inputs"]],
         "outputs": [_tensor(y, [None if size < 0 else size for size in y["sizes"]]) for y in entry["outputs"]],
@@ -70,13 +74,15 @@ def _entry_lines(entry: dict[str, Any], with_disassembly: bool) -> Iterator[str]
             shape = ", ".join("?" if size is None else str(size) for size in tensor["shape"])
             note = ", updated in place" * tensor.get("is_written", False)
             yield f"  {index}  {tensor['name']}: {tensor['dtype']} [{shape}]{note}"
-    for index, dimension in enumerate(entry["dimensions"]):
+    for index, dimension in enumerate(entry["dimensions"] + entry["data_sizes"]):
         most = "up" if dimension["most"] is None else f"to {dimension['most']}"
-        yield f"d{index} is {dimension['name']}, from {dimension['least']} {most}"
+        note = ", which the data chooses" * (index >= len(entry["dimensions"]))
+        yield f"d{index} is {dimension['name']}, from {dimension['least']} {most}{note}"
     yield from (f"It needs {condition}" for condition in entry["conditions"])
     for index, program in enumerate(entry["programs"]):
         at = ", ".join(f"d{axis} = {value}" for axis, value in enumerate(program["example"]))
-        yield f"Program {index}{f', at {at}' * bool(at)}: an arena of {program['arena_bytes']:,} bytes"
+        stage = f" of stage {program['stage']}" * bool(entry["data_sizes"])
+        yield f"Program {index}{stage}{f', at {at}' * bool(at)}: an arena of {program['arena_bytes']:,} bytes"
         yield from (f"  {line}" for line in program["disassembly"] if with_disassembly)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import mmap
+import operator
 import os
 from typing import IO, Any
 
@@ -84,9 +85,15 @@ class LoadedModel:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._entries]
 
-    def reset(self) -> None:
-        """Gives the buffers that its programs change, such as a key-value cache, their exported values."""
+    def reset(self, seed: int = 0) -> None:
+        """Gives the buffers that its programs change, such as a key-value cache, their exported values.
+
+        Its random numbers start again, from ``seed``.
+        """
+        if not 0 <= operator.index(seed) < 1 << 64:
+            raise ValueError(f"A seed must be from 0 to 2**64 - 1, not {seed}.")
         self._model.reset()
+        self._model.seed(seed)
 
     def _lacks(self, name: object) -> str:
         return f"The model has no entry {name!r}. It has {', '.join(self._entries)}."

@@ -10,7 +10,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
 
 from torch_npu._C import compiler as native
-from torch_npu.compat.private_compile import AtenOp, schema_of
+from torch_npu.compat.private_compile import AtenOp, data_symbols, schema_of
 from torch_npu.compat.private_export import decomposed
 from torch_npu.compat.private_library import assumptions_about
 from torch_npu.compat.private_torch import pytree
@@ -22,9 +22,6 @@ from torch_npu.deploy.dtypes import NAMES
 from torch_npu.deploy.structure import argument_names, input_paths
 
 _aten = torch.ops.aten
-# They hold by construction.
-_IDLE_OPS = (_aten._assert_tensor_metadata.default, _aten.sym_constrain_range_for_size.default)
-_READS = (_aten.item.default, _aten._local_scalar_dense.default)
 
 
 class UnsupportedOps(RuntimeError):
@@ -46,15 +43,20 @@ class Argument:
 
 def _objection(node: Node) -> str | None:
     """Why the node cannot be in a file, whatever its lowering would say."""
-    if node.target in _READS:
-        return "its value depends on the data"
-    if fx.is_random(node):
-        return "it draws random numbers, and an exported model has no generator"
+    if fx.needs_a_whole_program(node):
+        return None
     if node.target in (_aten.as_strided.default, _aten.as_strided_scatter.default):
         return "its argument has gaps or is itself a window, and a file holds no storage around it"
     if not fx.has_lowering(node) and not fx.is_arithmetic(node) and node.target is not operator.getitem:
         return "the compiler has no lowering for it"
     return None
+
+
+def _depends_on_data(node: Node) -> bool:
+    """Whether one of its sizes or of its numbers does."""
+    values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    numbers = (number for x in values for number in (x.shape if isinstance(x, torch.Tensor) else [x]))
+    return fx.needs_a_whole_program(node) or any(map(data_symbols, numbers))
 
 
 def _op_of(node: Node) -> object:
@@ -80,9 +82,8 @@ def functional(given: ExportedProgram, decompositions: dict[Any, Any]) -> Export
 class SourceProgram:
     def __init__(self, given: ExportedProgram) -> None:
         program = functional(given, for_export(given))
-        self.nodes = [
-            node for node in program.graph.nodes if node.op == "call_function" and node.target not in _IDLE_OPS
-        ]
+        self.graph = program.graph
+        self.nodes = list(fx.all_calls_in(program.graph))
         self._refuse_unsupported_ops()
         self.dimensions = Dimensions(program.range_constraints)
         self.arguments: list[Argument] = []
@@ -93,7 +94,9 @@ class SourceProgram:
 
     def _refuse_unsupported_ops(self) -> None:
         reasons = {node: reason for node in self.nodes if (reason := _objection(node))}
-        reasons |= fx.refusals([node for node in self.nodes if fx.has_lowering(node) and node not in reasons])
+        # The others are tried when the whole is compiled, as they have no traced sizes.
+        ordinary = (node for node in self.nodes if fx.has_lowering(node) and not _depends_on_data(node))
+        reasons |= fx.refusals([node for node in ordinary if node not in reasons])
         problems = [(node, reasons[node]) for node in self.nodes if node in reasons]
         lines = dict.fromkeys(f"  {_op_of(node)} at {fx.source_of(node)}: {reason}" for node, reason in problems)
         if lines:
@@ -158,6 +161,8 @@ class SourceProgram:
             value = None if is_input else stored[name].detach()
             if value is not None and value.is_complex() and update is None:
                 value = traced = torch.view_as_real(value.resolve_conj())
+            if value is not None and fx.is_float8(value.dtype) and update is None:
+                value = traced = value.view(torch.uint8)
             _check_type(name, traced)
             if value is not None and value.is_meta:
                 raise ValueError(f"{name} is on the meta device, and has no values to export.")
@@ -169,4 +174,5 @@ class SourceProgram:
 def _check_type(name: str, tensor: torch.Tensor) -> None:
     if tensor.dtype not in NAMES or tensor.layout != torch.strided:
         advice = " Pass its two parts, as torch.view_as_real gives them." * tensor.is_complex()
+        advice += " Pass its bits, as view(torch.uint8) gives them." * fx.is_float8(tensor.dtype)
         raise ValueError(f"{name} has {tensor.dtype} and {tensor.layout}, which an exported model cannot have.{advice}")

@@ -19,8 +19,13 @@ from torch_npu.deploy.source_program import SourceProgram
 from torch_npu.deploy.stored_tensors import stored_tensors
 
 
-def _record(program: SourceProgram, stored: Mapping[Node, native.Stored]) -> native.Module:
-    importer = fx.Importer(torch.get_default_dtype())
+def _new_generator() -> native.Stored:
+    """A seed, and a position among its numbers. The runtime finds it by its name."""
+    return native.Stored("<generator>", torch.int64, [2], lambda: torch.zeros(2, dtype=torch.int64, device="cpu"), True)
+
+
+def _record(program: SourceProgram, stored: Mapping[Node, native.Stored], generator: native.Stored) -> native.Module:
+    importer = fx.ProgramImporter(torch.get_default_dtype())
     module, values = importer.module, importer.values
     program.dimensions.declare(module)
     values.update(program.constants)
@@ -34,8 +39,14 @@ def _record(program: SourceProgram, stored: Mapping[Node, native.Stored]) -> nat
         if stored[argument.node] not in placed:
             placed[stored[argument.node]] = module.stored(stored[argument.node])
         values[argument.node] = placed[stored[argument.node]]
-    for node in program.nodes:
-        importer.add(node)
+    draws = next(filter(fx.is_random, program.nodes), None)
+    if draws is not None:
+        importer.name(draws, "<generator>")
+        state = module.stored(generator)
+        module.call("npu::seed", [state])
+    importer.add_graph(program.graph)
+    if draws is not None:
+        module.update(state, module.call("npu::generator", []))
     for name, node in program.results:
         module.output(name, values[node], [])
     for argument in program.arguments:
@@ -55,10 +66,10 @@ def write(exported: Mapping[str, ExportedProgram], path: str | os.PathLike[str],
                 if len(exported) > 1:
                     error.add_note(f"This is in the entry {name!r}.")
                 raise
-        stored = stored_tensors(programs)
+        stored, generator = stored_tensors(programs), _new_generator()
         try:
             entries = [
-                (name, _record(program, stored), json.dumps({"torch": program.structure}))
+                (name, _record(program, stored, generator), json.dumps({"torch": program.structure}))
                 for name, program in programs.items()
             ]
             native.bake(entries, os.fsencode(draft), npu.current_device(), producer, source_map)

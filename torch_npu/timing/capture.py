@@ -21,6 +21,7 @@ from torch_npu._controls import hiding
 from torch_npu.compat import private_capture
 from torch_npu.compat.private_torch import pytree
 from torch_npu.timing.attention import fused_attention
+from torch_npu.timing.autocast import cast_arguments
 from torch_npu.timing.recorder import Recorder
 
 _aten = torch.ops.aten
@@ -71,14 +72,13 @@ class _StandIns(TorchFunctionMode):
         if func in _READS and self._is_current(args[0]):
             with private_capture.without_modes():
                 return func(*args)
-        if torch.is_autocast_enabled("npu") or torch.is_autocast_enabled("cpu"):
-            raise ValueError("Autocast does not reach an estimate's meta tensors. Turn it off, and give a precision.")
         if func is _aten._assert_tensor_metadata.default:
             return None
         args, kwargs = self._replaced(args), {name: self._replaced(value) for name, value in (kwargs or {}).items()}
         if func is torch.nn.functional.multi_head_attention_forward:
             with self:  # Or the attention inside it would go unseen.
                 return redispatch_function(func, types, args, kwargs)
+        args, kwargs = cast_arguments(func, args, kwargs)
         fused = fused_attention(*args, **kwargs) if func in _ATTENTIONS else None
         result = func(*args, **kwargs) if fused is None else fused
         results = result if isinstance(result, list | tuple) else (result,)

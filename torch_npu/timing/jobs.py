@@ -18,6 +18,7 @@ from torch_npu.compiler.partition import Partition
 from torch_npu.compiler.region import record_region
 from torch_npu.reporting.entries import Refusal
 from torch_npu.timing.capture import Captured
+from torch_npu.timing.file_stages import example_dimensions, guesses, largest_stages
 from torch_npu.timing.places import Format1Places, Place, Places
 
 _PRODUCTS = re.compile(r"\b(add|b|badd|_int_)?mm|convolution|attention")
@@ -47,6 +48,7 @@ class Commands:
     # A file is never split, so it keeps the ops that the target lacks. Each reason, and where it first applies.
     shortfalls: dict[str, Place] = field(default_factory=dict)
     assumed: tuple[str, ...] = ()  # Those of the dimensions that nobody chose.
+    guesses: tuple[str, ...] = ()  # Sentences on what the data decides.
 
 
 class Job(Protocol):
@@ -126,23 +128,31 @@ class FileJob:
         with drafts.naming(path):
             model = deploy.read_model(os.fsencode(path))
         entry = _entry(model["entries"], entry_name, path)
-        facts = _dimensions(entry, shapes) if shapes else entry["variants"][0]["example"]
-        executable = next((v["executable"] for v in entry["variants"] if deploy.admits(v["executable"], facts)), None)
-        if executable is None:
+        sizes = _dimensions(entry, shapes) if shapes else example_dimensions(entry)
+        stages = largest_stages(entry, sizes)
+        if stages is None:
             raise ValueError(f"{os.fspath(path)} has no program for the shapes {[list(shape) for shape in shapes]}")
-        workload = timing.Workload(executable, facts, precision)
         stored_bytes = sum(blob["size_bytes"] for blob in model["weights"] + model["states"])
         stored_bytes += sum(weight["program"]["arguments"][-1]["size_bytes"] for weight in model["derived"])
-        self._launch = Launch(workload, (Format1Places if model["format_version"] == 1 else Places)(executable))
-        dimensions = {each["name"]: value for each, value in zip(entry["dimensions"], facts, strict=True)}
-        memory_bytes = stored_bytes + workload.arena_bytes
-        self._commands = Commands([self._launch], [], len(executable.origins), memory_bytes, dimensions=dimensions)
+        places = Format1Places if model["format_version"] == 1 else Places
+        self._launches = [
+            Launch(timing.Workload(x.executable, x.facts, precision), places(x.executable)) for x in stages
+        ]
+        self._commands = Commands(
+            [*self._launches],
+            [],
+            sum(len(stage.executable.origins) for stage in stages),
+            stored_bytes + max(launch.workload.arena_bytes for launch in self._launches),
+            dimensions={each["name"]: value for each, value in zip(entry["dimensions"], sizes, strict=True)},
+            guesses=guesses(entry, stages),
+        )
 
     def commands(self, target: timing.Target) -> Commands:
         shortfalls: dict[str, Place] = {}
-        for instruction, op, reason in self._launch.workload.shortfalls(target):
-            if reason not in shortfalls:
-                shortfalls[reason] = self._launch.places.of_op(instruction, op)
+        for launch in self._launches:
+            for instruction, op, reason in launch.workload.shortfalls(target):
+                if reason not in shortfalls:
+                    shortfalls[reason] = launch.places.of_op(instruction, op)
         return replace(self._commands, shortfalls=shortfalls)
 
 

@@ -96,7 +96,9 @@ def caveats(estimate: Estimate) -> list[str]:
 
 def assumptions(estimate: Estimate) -> list[str]:
     sizes = ", ".join(f"{name} = {estimate.dimensions[name]}" for name in estimate._commands.assumed)
-    return [f"No size was given for some dimensions, so it is priced at {sizes}."] * bool(sizes)
+    return [f"No size was given for some dimensions, so it is priced at {sizes}."] * bool(sizes) + [
+        *estimate._commands.guesses
+    ]
 
 
 def checked(estimate: Estimate) -> Estimate:

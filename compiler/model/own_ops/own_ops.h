@@ -19,8 +19,14 @@ void add_quantization(compiler::OpTable& table);
 // npu::recurrence(input, cell, input weight, hidden weight, input bias, hidden bias, hidden state, cell state,
 // peepholes, lengths, is_reversed, clip, activations), giving the outputs and the last states. It is one direction of
 // one layer, with ONNX's order of gates. The cell is "rnn", "lstm", "gru", or "gru_linear_before_reset". The
-// activations are a letter each: s for sigmoid, t for tanh and r for relu. It is unrolled.
+// activations are a letter each: s for sigmoid, t for tanh and r for relu.
 void add_recurrence(compiler::OpTable& table);
+
+// npu::suppress_boxes(boxes, scores, overlap, least score or None, most boxes or None): non-maximum suppression in each
+// of G groups, of [G, N, 4] corners (x1, y1, x2, y2) with [G, N] scores. It gives each group's boxes by falling score,
+// as [G, N] positions, and whether each of those is kept. A box goes if its intersection over union with a better one
+// that is kept is above `overlap`, or if its score is not above the least.
+void add_suppression(compiler::OpTable& table);
 
 // npu::resize(input, axis, length, scale or None, mode, coordinates, rounding, cubic coefficient, excludes_outside,
 // antialias, crop start, crop end, extrapolation): ONNX's Resize along one axis, with its names for the settings.

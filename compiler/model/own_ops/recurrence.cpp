@@ -1,3 +1,4 @@
+#include "compiler/ir/regions.h"
 #include "compiler/model/composites.h"
 #include "compiler/model/own_ops/own_ops.h"
 #include "compiler/ops/axes.h"
@@ -26,31 +27,25 @@ class Recurrence {
 
   Results run() const {
     const Value input = require_float(call_.tensor(0));
-    const int64_t steps = input.size(0).fixed();
-    NPU_SUPPORTS(steps > 0 && steps <= model::kMaxUnrolledSteps, "the sequence has ", steps,
-                 " steps, and not from 1 to ", model::kMaxUnrolledSteps);
     const Value from_inputs = model::linear(call_, widen(input), widen(call_.tensor(2)), wide(4));
     States states;
     for (size_t index = 6; index < (cell_ == "lstm" ? 8 : 7); ++index) {
       const Shape shape{input.size(1), width_};
       states.push_back(broadcast(wide(index).value_or(zeros(call_.graph, from_inputs.dtype(), {})), shape));
     }
-    const auto is_running = [&](int64_t step) {
-      return less(step, reshape(widen(call_.tensor(9)), {input.size(1), 1}));
+    const auto is_running = [&](auto step) { return less(step, reshape(widen(call_.tensor(9)), {input.size(1), 1})); };
+    const auto take_step = [&](States& now, const std::vector<Value>& elements) {
+      const States next = advance(elements[0], now);
+      for (size_t part = 0; part < next.size(); ++part) {
+        now[part] = call_.has(9) ? select(is_running(elements[1]), next[part], now[part]) : next[part];
+      }
+      return call_.has(9) ? zero_unless(is_running(elements[1]), next[0]) : next[0];
     };
-    std::vector<Value> outputs;
-    for (int64_t count = 0; count < steps; ++count) {
-      const int64_t step = call_.flag(10) ? steps - 1 - count : count;
-      States next = advance(pick(from_inputs, 0, step), states);
-      outputs.push_back(unsqueeze(call_.has(9) ? zero_unless(is_running(step), next[0]) : next[0], 0));
-      for (size_t part = 0; call_.has(9) && part < next.size(); ++part)
-        next[part] = select(is_running(step), next[part], states[part]);
-      states = std::move(next);
-    }
-    if (call_.flag(10)) std::ranges::reverse(outputs);
-    Results results(convert(concatenate(outputs, 0), input.dtype()));
+    const Value outputs =
+        walk_steps({from_inputs, iota(call_.graph, input.size(0))}, call_.flag(10), states, take_step);
+    Results results(convert(outputs, input.dtype()));
     for (const Value state : states)
-      results.push_back(convert(call_.has(9) ? zero_unless(is_running(0), state) : state, input.dtype()));
+      results.push_back(convert(call_.has(9) ? zero_unless(is_running(0.0), state) : state, input.dtype()));
     return results;
   }
 

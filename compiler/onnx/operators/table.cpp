@@ -24,11 +24,16 @@ const OperatorTable& operator_table() {
          {add_activations,  add_arithmetic, add_attention,    add_convolutions,     add_fused_attention,
           add_fused_layers, add_generators, add_indexing,     add_losses,           add_normalizations,
           add_pooling,      add_products,   add_quantization, add_quantized_layers, add_rearrangements,
-          add_recurrences,  add_reductions, add_resampling,   add_shapes,           add_signals}) {
+          add_recurrences,  add_reductions, add_resampling,   add_shapes,           add_signals,
+          add_selections}) {
       add(all);
     }
-    // The walk imports a branch itself, since only it has the names that the branch reads.
+    // The walk imports these itself, since only it has the names that their graphs read.
     all["If"] = {"k", "then_branch else_branch"};
+    all["Loop"] = {"t*", "body"};
+    all["Scan"] = {"t*",
+                   "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+                   "scan_output_directions"};
     return all;
   }();
   return table;
@@ -38,10 +43,15 @@ std::string full_name(const Node& node) {
   return node.domain.empty() || node.domain == "ai.onnx" ? node.op : node.domain + '.' + node.op;
 }
 
+bool has_counted_output(const Node& node) { return has_word("Compress NonMaxSuppression NonZero", full_name(node)); }
+
+std::string why_only_in_packages(const Node& node) {
+  if (has_word("Loop Scan", full_name(node))) return "a loop runs on the NPU only in a .npu file";
+  return has_counted_output(node) ? "the size of its output depends on the data" : "";
+}
+
 std::string why_missing(const Node& node) {
   const std::string name = full_name(node);
-  if (has_word("Loop Scan SequenceMap", name)) return "the NPU does not run loops";
-  if (has_word("Compress NonMaxSuppression NonZero Unique", name)) return "the size of its output depends on the data";
   if (has_word("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike", name)) {
     return "it draws random numbers";
   }

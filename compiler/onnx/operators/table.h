@@ -30,6 +30,10 @@ const OperatorTable& operator_table();
 
 // As in "Conv" and "com.microsoft.Gelu".
 std::string full_name(const Node& node);
+// Why the node runs only in a package, and not in a region of a graph that is run by others. Empty for most.
+std::string why_only_in_packages(const Node& node);
+// Whether the size of an output may depend on the data.
+bool has_counted_output(const Node& node);
 // Why the table has no entry for the node.
 std::string why_missing(const Node& node);
 
@@ -51,7 +55,11 @@ void add_rearrangements(OperatorTable& table);
 void add_recurrences(OperatorTable& table);
 void add_reductions(OperatorTable& table);
 void add_resampling(OperatorTable& table);
+void add_selections(OperatorTable& table);
 void add_shapes(OperatorTable& table);
 void add_signals(OperatorTable& table);
+
+// The one integer of `count` as a size, which is at most `most`. It is named for the node's first output.
+Scalar read_size(const NodeView& node, const Array& count, const Scalar& most);
 
 }  // namespace npu::onnx

@@ -6,17 +6,16 @@
 namespace npu::compiler {
 
 struct Float8Format {
-  int mantissa_bits;
+  std::string_view name;
+  int mantissa_bits;  // The format with none, which scales MX blocks, has no sign and no zero either.
   int bias;
   int greatest_code;  // Of a finite value.
   int overflow_code;  // What a greater value becomes.
   int nan_code;       // 0x80 in the formats that have no negative zero.
 };
 
-inline constexpr Float8Format kE4M3Fn{3, 7, 0x7E, 0x7E, 0x7F};
-inline constexpr Float8Format kE5M2{2, 15, 0x7B, 0x7C, 0x7F};
-inline constexpr Float8Format kE4M3Fnuz{3, 8, 0x7F, 0x80, 0x80};
-inline constexpr Float8Format kE5M2Fnuz{2, 16, 0x7F, 0x80, 0x80};
+// By PyTorch's name, such as "float8_e4m3fn", in either letter case. Null for any other type.
+const Float8Format* float8_format(std::string_view name);
 
 // From u8 to f32, and back, rounding to nearest even.
 Value decode_float8(Value codes, const Float8Format& format);

@@ -168,13 +168,12 @@ Value masked_scatter(const Call& call) {
 // Each element that is not zero writes its place to the row that its count gives it. The others go to a spare row.
 Value nonzero_static(const Call& call) {
   const Value self = call.tensor(0);
-  const int64_t rows = call.integer(1);
+  const Size rows = call.size(1);
   NPU_CHECK(rows >= 0, "nonzero_static: 'size' must be an non-negative integer");
   const Value flags = convert(flatten(self), DType::kBool);
-  const auto spare = static_cast<double>(rows);
-  const Value row = minimum(scan(ScanKind::kSum, convert(flags, DType::kI64), 0) - 1, spare);
+  const Value row = minimum(scan(ScanKind::kSum, convert(flags, DType::kI64), 0) - 1, rows);
   const Value unfilled = constant(call.graph, -1, DType::kI64, {rows + 1});
-  const Value places = slice(put_along(ScatterKind::kReplace, unfilled, 0, replaced_if(negation(flags), spare, row),
+  const Value places = slice(put_along(ScatterKind::kReplace, unfilled, 0, replaced_if(negation(flags), rows, row),
                                        iota(call.graph, flags.count())),
                              0, 0, rows);
   if (self.rank() == 0) return zeros(call.graph, DType::kI64, {rows, 0});

@@ -58,7 +58,7 @@ class LayoutAssigner {
     if (old.is<op::Reshape>()) return assign_reshape(inputs[0], old.shape);
     const bool runs_program = old.is<op::Map>() || old.is<op::Reduce>() || old.is<op::Assemble>();
     const bool convolves = old.is<op::Convolution>() || old.is<op::IntegerConvolution>();
-    if (!runs_program && !old.is<op::View>()) {
+    if (!runs_program && !old.is<op::View>() && !old.is<op::Region>()) {
       for (size_t index = 0; index < inputs.size(); ++index) {
         inputs[index] = in_memory(inputs[index], wants_dense_rows(old, index));
       }

@@ -43,7 +43,7 @@ void elide_copies(Schedule& schedule) {
     kept.push_back(std::move(*task));
   }
   std::ranges::reverse(kept);
-  for (Task& task : kept) isa::for_each_operand(task.instruction, move_home);
+  for (Task& task : kept) for_each_use(task, move_home);
   schedule.tasks = std::move(kept);
   schedule.homes = std::move(homes);
 }

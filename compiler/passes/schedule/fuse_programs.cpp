@@ -36,14 +36,14 @@ class Fuser {
 
  private:
   void enter(int place) {
-    isa::for_each_operand(tasks_[place].instruction, [&](const sized::Operand& operand, isa::Access access) {
+    for_each_use(tasks_[place], [&](const sized::Operand& operand, isa::Access access) {
       if (operand.buffer == isa::kNoBuffer) return;
       (access == isa::Access::kRead ? readers_ : writers_)[operand.buffer].insert(place);
     });
   }
 
   void leave(int place) {
-    isa::for_each_operand(tasks_[place].instruction, [&](const sized::Operand& operand, isa::Access access) {
+    for_each_use(tasks_[place], [&](const sized::Operand& operand, isa::Access access) {
       if (operand.buffer == isa::kNoBuffer) return;
       (access == isa::Access::kRead ? readers_ : writers_)[operand.buffer].erase(place);
     });

@@ -42,12 +42,33 @@ bool can_overwrite(const Task& task, int64_t input, int64_t out) {
   return is_safe;
 }
 
+// For each task, the output that it fills with what the same memory holds already, or no buffer.
+std::vector<int64_t> find_idle_copies(const Schedule& schedule) {
+  std::vector<int64_t> inputs(schedule.buffer_count(), isa::kNoBuffer);
+  for (const auto& [input, out] : schedule.overwrites) inputs[out.buffer] = input;
+  std::vector<int64_t> idle;
+  std::vector<bool> is_changed(schedule.buffer_count());
+  for (const Task& task : schedule.tasks) {
+    const sized::Vector* copy = as_plain_copy(task.instruction);
+    const bool is_idle = copy != nullptr && inputs[copy->outputs[0].buffer] == copy->inputs[0].buffer &&
+                         is_same_walk(copy->inputs[0], copy->outputs[0]);
+    idle.push_back(is_idle ? copy->outputs[0].buffer : isa::kNoBuffer);
+    if (is_idle) continue;
+    for_each_access(task, isa::Access::kWrite, [&](const sized::Operand& out) { is_changed[out.buffer] = true; });
+  }
+  // Every output has an instruction that writes it.
+  std::ranges::replace_if(idle, [&](int64_t out) { return out >= 0 && !is_changed[out]; }, isa::kNoBuffer);
+  return idle;
+}
+
 }  // namespace
 
 void protect_inputs(Schedule& schedule) {
+  const std::vector<int64_t> idle = find_idle_copies(schedule);
   std::vector<int64_t> first_write(schedule.buffer_count(), -1);
   std::vector<int64_t> last_read(schedule.buffer_count(), -1);
   for (int64_t place = 0; place < std::ssize(schedule.tasks); ++place) {
+    if (idle[place] != isa::kNoBuffer) continue;
     const Task& task = schedule.tasks[place];
     for_each_access(task, isa::Access::kRead, [&](const sized::Operand& read) { last_read[read.buffer] = place; });
     for_each_access(task, isa::Access::kWrite, [&](const sized::Operand& written) {
@@ -70,8 +91,13 @@ void protect_inputs(Schedule& schedule) {
     const isa::VectorProgram move{{VectorOp::kLoad, out.dtype}, {VectorOp::kStore, out.dtype, {0}}};
     copies.push_back({sized::Vector{{out}, {stand_in}, move}, task.origins});
   }
+  std::vector<Task> kept;
+  for (size_t place = 0; place < idle.size(); ++place) {
+    if (idle[place] < 0 || stand_ins[idle[place]] >= 0) kept.push_back(std::move(schedule.tasks[place]));
+  }
+  schedule.tasks = std::move(kept);
   for (Task& task : schedule.tasks) {
-    isa::for_each_operand(task.instruction, [&](sized::Operand& operand, isa::Access /*access*/) {
+    for_each_use(task, [&](sized::Operand& operand, isa::Access /*access*/) {
       if (operand.buffer != isa::kNoBuffer && stand_ins[operand.buffer] >= 0)
         operand.buffer = stand_ins[operand.buffer];
     });

@@ -14,7 +14,8 @@ Operand in_order(Operand operand, const Dims& order) {
 
 class Selector {
  public:
-  explicit Selector(const Graph& graph) : graph_(graph), buffers_(graph.size(), isa::kNoBuffer) {}
+  Selector(const Graph& graph, const std::function<Body(Graph)>& compile_body)
+      : graph_(graph), compile_body_(compile_body), buffers_(graph.size(), isa::kNoBuffer) {}
 
   Schedule run() && {
     schedule_.arguments.resize(graph_.input_count);
@@ -43,6 +44,11 @@ class Selector {
   Operand operand(NodeId id) const {
     const Node& node = graph_[id];
     return {buffers_[node.layout.owner], node.dtype, node.layout.offset, node.shape, node.layout.strides};
+  }
+
+  int64_t add_temporary(Size size_bytes) {
+    schedule_.temporary_bytes.push_back(size_bytes);
+    return schedule_.buffer_count() - 1;
   }
 
   void add(sized::Instruction instruction) { schedule_.tasks.push_back({std::move(instruction), {origin_}}); }
@@ -81,9 +87,10 @@ class Selector {
       schedule_.arguments[buffers_[id]] = {
           input->kind == op::Input::Kind::kImmediate ? Argument::Kind::kImmediate : Argument::Kind::kRead,
           operand(id).end_bytes()};
+    } else if (const auto* leave = node.as<op::Leave>()) {
+      buffers_[id] = buffers_[node.inputs[0]] + 1 + leave->variable;
     } else if (!node.is_alias() && !node.inputs.empty()) {
-      buffers_[id] = schedule_.buffer_count();
-      schedule_.temporary_bytes.push_back(node.size_bytes());
+      buffers_[id] = add_temporary(node.size_bytes());
       std::visit([&](const auto& kind) { select(kind, node, operand(id)); }, node.op);
     }
   }
@@ -152,6 +159,42 @@ class Selector {
     }
   }
 
+  // The region's own buffer holds its condition, and the variables have the next ones.
+  void select(const op::Region& region, const Node& node, const Operand& condition) {
+    const auto first_task = std::ssize(schedule_.tasks);
+    Graph graph = *region.body;
+    std::vector<Operand> places;
+    for (const NodeId input : node.inputs) {
+      Operand& place = places.emplace_back(operand(input));
+      if (places.size() > graph.outputs.size()) continue;
+      const int64_t buffer = places.size() == 1 ? condition.buffer : add_temporary(graph_[input].size_bytes());
+      place = {buffer, place.dtype, 0, place.sizes, contiguous_strides(place.sizes)};
+      add_copy(input, place);
+    }
+    for (Node& inner : graph.nodes) {
+      if (auto* input = std::get_if<op::Input>(&inner.op)) input->strides = places[input->index].strides;
+    }
+    for (const Output& output : graph.outputs) places.push_back(Operand(places[output.overwrites]));
+    Body body = compile_body_(std::move(graph));
+    places.push_back({add_temporary(body.arena_bytes)});
+
+    const int64_t length = std::ssize(body.tasks);
+    add(sized::Jump{condition, length + (region.passes.repeats ? 2 : 1)});
+    for (Task& task : body.tasks) {
+      for_each_use(task, [&](Operand& inner, isa::Access) {
+        if (inner.buffer == isa::kNoBuffer) return;
+        inner.offset += places[inner.buffer].offset;
+        inner.buffer = places[inner.buffer].buffer;
+      });
+      schedule_.tasks.push_back(std::move(task));
+    }
+    if (region.passes.repeats) add(sized::Jump{std::nullopt, -1 - length, region.passes.trips});
+    std::vector<Task> all(schedule_.tasks.begin() + first_task, schedule_.tasks.end());
+    schedule_.tasks.resize(first_task);
+    add(sized::Jump{});
+    schedule_.tasks.back().body = std::move(all);
+  }
+
   void select(const auto& /*from_table*/, const Node& node, const Operand& out) {
     std::vector<Operand> inputs;
     inputs.reserve(node.inputs.size());
@@ -160,6 +203,7 @@ class Selector {
   }
 
   const Graph& graph_;
+  const std::function<Body(Graph)>& compile_body_;
   std::vector<int64_t> buffers_;  // Of each node that owns one.
   Schedule schedule_;
   int origin_ = 0;
@@ -167,6 +211,8 @@ class Selector {
 
 }  // namespace
 
-Schedule select_instructions(const Graph& graph) { return Selector(graph).run(); }
+Schedule select_instructions(const Graph& graph, const std::function<Body(Graph)>& compile_body) {
+  return Selector(graph, compile_body).run();
+}
 
 }  // namespace npu::compiler

@@ -62,9 +62,17 @@ void Job::bind_output(size_t index, std::shared_ptr<HostBuffer> buffer) {
 const std::vector<TensorType>& Job::output_types() {
   if (!plan_) {
     for (size_t index = 0; index < input_types_.size(); ++index) memory_of(slots_[index], input_types_[index]);
-    plan_ = model_->plan(*entry_, input_types_);
+    const std::shared_ptr<const Model::Plan> plan = model_->plan(*entry_, input_types_);
+    output_types_ = largest_outputs(*model_, plan);
+    plan_ = plan;
   }
-  return plan_->outputs;
+  return output_types_;
+}
+
+const std::vector<TensorType>& Job::result_types() const {
+  if (!last_run_) throw std::invalid_argument("the job has not run");
+  last_run_->synchronize();
+  return *result_types_;
 }
 
 std::shared_ptr<Run> Job::submit(std::list<Fence> after) {
@@ -88,10 +96,24 @@ std::shared_ptr<Run> Job::submit(std::list<Fence> after) {
     memories.push_back(own);
     addresses.push_back(slot.buffer->address_);
   }
-  auto launch = [model = model_, plan = plan_, addresses = std::move(addresses), input_count](Stream stream) {
-    model->launch(*plan, std::span(addresses).first(input_count), std::span(addresses).subspan(input_count), stream);
+  const auto results = std::make_shared<std::vector<TensorType>>(outputs);
+  const auto place = [results, addresses, input_count, entry = entry_](size_t index, const TensorType& type) {
+    TensorType& room = (*results)[index];
+    if (tensor_bytes(type.dtype, type.sizes) > tensor_bytes(room.dtype, room.sizes)) {
+      throw std::invalid_argument("output '" + entry->outputs[index].name + "' has the shape " + to_string(type.sizes) +
+                                  ", which is over its bound");
+    }
+    room = type;
+    return addresses[input_count + index];
   };
-  std::shared_ptr<Run> run = queue_->add(std::move(launch), std::move(after));
+  addresses.resize(input_count);
+  // The model is held first, so that it outlives the run's memory.
+  const auto stages = std::make_shared<std::pair<std::shared_ptr<Model>, ModelRun>>(
+      std::piecewise_construct, std::tuple(model_), std::forward_as_tuple(*model_, plan_, std::move(addresses), place));
+  std::shared_ptr<Run> run = queue_->add([stages](Stream stream) { stages->second.submit_stage(stream); },
+                                         std::move(after), [stages] { return stages->second.is_submitted(); });
+  last_run_ = run;
+  result_types_ = results;
   for (const Slot& slot : slots_) {
     auto& uses = slot.buffer->uses_;
     while (!uses.empty() && uses.front()->has_ended()) uses.pop_front();

@@ -1,7 +1,7 @@
 // Runs a model on the host's own memory.
 #pragma once
 
-#include "csrc/runtime/deploy/model.h"
+#include "csrc/runtime/deploy/model_run.h"
 #include "csrc/runtime/deploy/run_queue.h"
 
 namespace npu::runtime {
@@ -37,8 +37,11 @@ class Job {
   const Entry& entry() const { return *entry_; }
   void bind_input(size_t index, std::shared_ptr<HostBuffer> buffer, TensorType type);
   void bind_output(size_t index, std::shared_ptr<HostBuffer> buffer);
+  // Where the data chooses a size, these have the greatest.
   const std::vector<TensorType>& output_types();
   std::shared_ptr<Run> submit(std::list<Fence> after = {});
+  // What the last run gave. It waits for that, and throws its failure.
+  const std::vector<TensorType>& result_types() const;
 
  private:
   struct Slot {
@@ -55,6 +58,9 @@ class Job {
   std::vector<Slot> slots_;  // The inputs, then the outputs.
   std::vector<TensorType> input_types_;
   std::shared_ptr<const Model::Plan> plan_;
+  std::vector<TensorType> output_types_;
+  std::shared_ptr<Run> last_run_;
+  std::shared_ptr<const std::vector<TensorType>> result_types_;
 };
 
 }  // namespace npu::runtime

@@ -9,6 +9,8 @@ namespace npu::runtime {
 namespace {
 
 constexpr size_t kKeptPlansPerEntry = 64;
+// The state that holds a seed, and a position among its numbers.
+constexpr std::string_view kGeneratorName = "<generator>";
 
 Dims offsets_of(const std::vector<Blob>& states) {
   Dims offsets{0};
@@ -58,27 +60,38 @@ std::shared_ptr<const Model::Plan> Model::make_plan(const Entry& entry, const Va
             &variant, driver_.load(instance->executable, "exported model"),
             {},       instance->executable.main};
   for (const int64_t result : variant.results) {
-    plan.outputs.push_back({instance->results[result].dtype, instance->results[result].sizes});
+    TensorType& type = plan.outputs.emplace_back();
+    if (result >= 0) type = {instance->results[result].dtype, instance->results[result].sizes};
   }
+  if (variant.stage < std::ssize(entry.reads)) plan.bound = instance->results[variant.bound].sizes[1];
   return std::make_shared<const Plan>(std::move(plan));
 }
 
 std::shared_ptr<const Model::Plan> Model::plan(const Entry& entry, std::span<const TensorType> inputs) {
-  const Dims dimensions = solve_dimensions(entry, inputs);
+  Dims facts = solve_dimensions(entry, inputs);
+  facts.resize(facts.size() + entry.reads.size());
+  std::shared_ptr<const Plan> found = find_plan(entry, 0, facts);
+  if (!found) refuse_dimensions(entry, DimsView(facts).first(entry.dimensions.size()));
+  return found;
+}
+
+std::shared_ptr<const Model::Plan> Model::find_plan(const Entry& entry, int64_t stage, const Dims& facts) {
   const std::lock_guard lock(mutex_);
-  const auto known = std::ranges::find_if(
-      plans_, [&](const auto& plan) { return plan->entry == &entry && plan->dimensions == dimensions; });
+  const auto known = std::ranges::find_if(plans_, [&](const auto& plan) {
+    return plan->entry == &entry && plan->variant->stage == stage && plan->dimensions == facts;
+  });
   if (known != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, known);
     return plans_.front();
   }
   for (const Variant& variant : entry.variants) {
-    if (std::shared_ptr<const Plan> made = make_plan(entry, variant, dimensions)) {
+    if (variant.stage != stage) continue;
+    if (std::shared_ptr<const Plan> made = make_plan(entry, variant, facts)) {
       if (plans_.size() >= kKeptPlansPerEntry * manifest_.entries.size()) plans_.pop_back();
       return plans_.emplace_front(std::move(made));
     }
   }
-  refuse_dimensions(entry, dimensions);
+  return nullptr;
 }
 
 void Model::enter(Stream stream) {
@@ -89,7 +102,8 @@ void Model::enter(Stream stream) {
 }
 
 void Model::launch(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs, Stream stream,
-                   std::vector<double>* seconds) {
+                   std::vector<double>* seconds, Carried* carried) {
+  if (carried == nullptr && !plan.entry->reads.empty()) throw std::invalid_argument("the model has several stages");
   std::list<DeviceAllocation> scratch;
   std::vector<uint64_t> words;
   words.reserve(plan.program.arguments.size());
@@ -114,13 +128,17 @@ void Model::launch(const Plan& plan, std::span<const Address> inputs, std::span<
         words.push_back(
             scratch.emplace_back(driver_, plan.program.arguments[words.size()].size_bytes, stream).address());
         break;
+      case Binding::Kind::kCarried:
+        words.push_back(carried->try_emplace(index, driver_, plan.program.arguments[words.size()].size_bytes, stream)
+                            .first->second.address());
+        break;
       case Binding::Kind::kUnused:
         words.push_back(0);
     }
   }
   const std::lock_guard lock(mutex_);
   enter(stream);
-  if (seconds != nullptr) {
+  if (seconds != nullptr && !plan.program.words.empty()) {
     *seconds = driver_.profile(*plan.executable, words, stream);
   } else {
     driver_.launch(*plan.executable, words, stream);
@@ -145,6 +163,17 @@ void Model::reset(Stream stream) {
     }
   }
   if (!manifest_.states.empty()) state_used_ = driver_.record(stream);
+}
+
+void Model::seed(uint64_t seed, Stream stream) {
+  const std::array<uint64_t, 2> generator{seed, 0};
+  const auto state = std::ranges::find(manifest_.states, kGeneratorName, &Blob::name);
+  if (state == manifest_.states.end() || state->size_bytes != sizeof generator) return;
+  const std::lock_guard lock(mutex_);
+  enter(stream);
+  driver_.upload(state_.address() + state_offsets_[state - manifest_.states.begin()],
+                 std::as_bytes(std::span(generator)), stream);
+  state_used_ = driver_.record(stream);
 }
 
 }  // namespace npu::runtime

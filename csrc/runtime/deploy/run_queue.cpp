@@ -45,7 +45,7 @@ void Run::synchronize() {
 
 void Run::cancel() {
   const std::lock_guard lock(queue_->mutex_);
-  if (submit_) queue_->drop(*this, std::make_exception_ptr(RunCancelled("the run was cancelled")));
+  if (submit_ && !fault_) queue_->drop(*this, std::make_exception_ptr(RunCancelled("the run was cancelled")));
 }
 
 Fence Run::fence() {
@@ -65,11 +65,12 @@ Fence Run::fence() {
   return given;
 }
 
-std::shared_ptr<Run> RunQueue::add(Recording::Step submit, std::list<Fence> after) {
+std::shared_ptr<Run> RunQueue::add(Recording::Step submit, std::list<Fence> after, std::function<bool()> is_submitted) {
   auto run = std::make_shared<Run>();
   run->queue_ = shared_from_this();
   run->submit_ = std::move(submit);
   run->after_ = std::move(after);
+  run->is_submitted_ = std::move(is_submitted);
   const std::lock_guard lock(mutex_);
   run->number_ = ++run_count_;
   submit_ready();
@@ -97,6 +98,7 @@ void RunQueue::serve() {
       continue;
     }
     const std::shared_ptr<Run> next = waiting_.front();
+    if (next->after_.empty()) continue;  // Its last stage has just run.
     try {
       // Another thread may close the run's own meanwhile.
       std::list<Fence> awaited;
@@ -124,12 +126,16 @@ void RunQueue::retire_ended() {
 
 bool RunQueue::try_to_submit(Run& run) {
   retire_ended();
-  if (submitted_.size() >= kRunsOnTheDevice) return false;
+  const bool has_started = run.fault_ != nullptr;
+  if (submitted_.size() >= (has_started ? 1 : kRunsOnTheDevice)) return false;
+  if (has_started && *run.fault_) throw Fault(**run.fault_);
   std::erase_if(run.after_, std::mem_fn(&Fence::is_signalled));
   if (!run.after_.empty()) return false;
   run.fault_ = driver_.catch_faults(stream_, run.submit_);
   run.end_ = driver_.record(stream_);
-  submitted_.push_back({run.number_, run.end_, run.fault_, std::move(run.signals_)});
+  submitted_.push_back({run.number_, run.end_, run.fault_});
+  if (run.is_submitted_ && !run.is_submitted_()) return false;
+  submitted_.back().signals = std::move(run.signals_);
   stop_waiting(run);
   return true;
 }
@@ -164,6 +170,7 @@ void RunQueue::drop(Run& run, std::exception_ptr reason) {
 
 void RunQueue::stop_waiting(Run& run) {
   run.submit_ = nullptr;
+  run.is_submitted_ = nullptr;
   stopped_waiting_.notify_all();
   if (wake_) wake_->signal();
 }

@@ -43,6 +43,7 @@ class Run {
   std::shared_ptr<RunQueue> queue_;
   uint64_t number_ = 0;
   Recording::Step submit_;  // Empty once it has stopped waiting.
+  std::function<bool()> is_submitted_;
   std::list<Fence> after_;
   std::vector<Fence> signals_;
   Event end_;  // Always reached, if it was dropped.
@@ -56,8 +57,9 @@ class RunQueue : public std::enable_shared_from_this<RunQueue> {
   RunQueue(Driver& driver, Stream stream) : driver_(driver), stream_(stream) {}
 
   // Calls `submit` after the earlier runs', once every fence is signalled. If that is now, it throws what `submit`
-  // does.
-  std::shared_ptr<Run> add(Recording::Step submit, std::list<Fence> after = {});
+  // does. While `is_submitted` is given and false, it calls `submit` again once that work has run with no fault.
+  std::shared_ptr<Run> add(Recording::Step submit, std::list<Fence> after = {},
+                           std::function<bool()> is_submitted = {});
 
  private:
   friend class Run;

@@ -85,7 +85,9 @@ Dims solve_dimensions(const Entry& entry, std::span<const TensorType> inputs) {
 void refuse_dimensions(const Entry& entry, DimsView values) {
   std::string message = "the model has no program for inputs with ";
   for (size_t index = 0; index < values.size(); ++index) {
-    message += (index > 0 ? ", " : "") + entry.dimensions[index].name + " = " + std::to_string(values[index]);
+    const size_t count = entry.dimensions.size();
+    message += (index > 0 ? ", " : "") + (index < count ? entry.dimensions[index] : entry.reads[index - count]).name +
+               " = " + std::to_string(values[index]);
   }
   for (size_t index = 0; index < entry.conditions.size(); ++index) {
     message += (index > 0 ? " and " : "; it needs ") + entry.conditions[index];

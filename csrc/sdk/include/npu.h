@@ -52,7 +52,7 @@ typedef struct npu_tensor_info {
   npu_dtype dtype;
   npu_access access; /* What its buffer needs. Some models update an input in place. */
   size_t rank;
-  int64_t sizes[NPU_MAX_RANK]; /* -1 where the inputs decide. */
+  int64_t sizes[NPU_MAX_RANK]; /* -1 where the inputs or the data decide. */
   int64_t size_bytes;          /* -1 if any size is. */
 } npu_tensor_info;
 
@@ -90,6 +90,8 @@ NPU_API npu_status npu_model_output(const npu_model* model, size_t index, npu_te
 NPU_API npu_status npu_model_find_output(const npu_model* model, const char* name, size_t* index);
 /* Gives the state, such as a key-value cache, the values that it had in the file, after the runs that are queued. */
 NPU_API npu_status npu_model_reset(npu_model* model);
+/* Starts the model's random numbers again from this seed, after the runs that are queued. A reset gives the seed 0. */
+NPU_API npu_status npu_model_seed(npu_model* model, uint64_t seed);
 
 /* The memory must be aligned for its elements, and stay until npu_buffer_free returns. Leave it alone during a run. */
 NPU_API npu_status npu_buffer_import(void* data, size_t size_bytes, npu_access access, npu_buffer** buffer);
@@ -103,8 +105,11 @@ NPU_API void npu_job_free(npu_job* job);
 NPU_API npu_status npu_job_bind_input(npu_job* job, size_t index, npu_buffer* buffer, npu_dtype dtype, size_t rank,
                                       const int64_t* sizes);
 /* With every size known, from the inputs, which must all be bound. An axis that the inputs decide may be gone, if the
- * model squeezes it out at a size of 1. */
+ * model squeezes it out at a size of 1. A size that depends on the data, such as a count of detections, is given as
+ * the greatest that it can be, and the output's buffer needs room for that. */
 NPU_API npu_status npu_job_output(npu_job* job, size_t index, npu_tensor_info* info);
+/* With the sizes that the job's last run gave. It waits for that run, and returns its failure if it had one. */
+NPU_API npu_status npu_job_result(npu_job* job, size_t index, npu_tensor_info* info);
 NPU_API npu_status npu_job_bind_output(npu_job* job, size_t index, npu_buffer* buffer);
 /* A tensor that is written may overlap no other. */
 NPU_API npu_status npu_job_run(npu_job* job);

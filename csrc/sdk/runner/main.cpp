@@ -25,7 +25,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr const char* kUsage =
     R"(usage: npu-run MODEL.npu [INPUT.npy ...] [--entry NAME] [--output-dir DIR] [--save OUTPUT ...] [--time RUNS]
-               [--record FILE]
+               [--record FILE] [--seed NUMBER]
 
 Runs an exported model once, on its inputs in the order that `npu inspect` lists them.
 
@@ -34,6 +34,7 @@ Runs an exported model once, on its inputs in the order that `npu inspect` lists
   --save OUTPUT     instead, write the output of this name, key or field as OUTPUT.npy; may be repeated
   --time RUNS       then run it this many more times, and print wall-clock times
   --record FILE     write a replay package of the first run, also if that faults, for `npu replay` and `npu debug`
+  --seed NUMBER     the seed of the model's random numbers (default: 0)
 )";
 
 struct Settings {
@@ -43,6 +44,7 @@ struct Settings {
   std::vector<std::string> saved;
   int64_t timed_runs = 0;
   std::optional<fs::path> record;
+  std::optional<int64_t> seed;
 };
 
 [[noreturn]] void exit_with_usage(const char* problem) {
@@ -50,12 +52,21 @@ struct Settings {
   std::exit(2);
 }
 
+int64_t whole_option(const char* name, int64_t least, int64_t most) {
+  try {
+    return quantities::read_whole(optarg, quantities::Kind::kNumber, name, least, most);
+  } catch (const std::invalid_argument& error) {
+    exit_with_usage(("npu-run: " + std::string(error.what()) + '\n').c_str());
+  }
+}
+
 Settings parse(int count, char** arguments) {
-  const std::array<option, 7> options{{{"entry", required_argument, nullptr, 'e'},
+  const std::array<option, 8> options{{{"entry", required_argument, nullptr, 'e'},
                                        {"output-dir", required_argument, nullptr, 'o'},
                                        {"save", required_argument, nullptr, 's'},
                                        {"time", required_argument, nullptr, 't'},
                                        {"record", required_argument, nullptr, 'r'},
+                                       {"seed", required_argument, nullptr, 'n'},
                                        {"help", no_argument, nullptr, 'h'},
                                        {}}};
   Settings settings;
@@ -71,11 +82,9 @@ Settings parse(int count, char** arguments) {
     } else if (found == 'r') {
       settings.record = optarg;
     } else if (found == 't') {
-      try {
-        settings.timed_runs = quantities::read_whole(optarg, quantities::Kind::kNumber, "--time", 1, INT32_MAX);
-      } catch (const std::invalid_argument& error) {
-        exit_with_usage(("npu-run: " + std::string(error.what()) + '\n').c_str());
-      }
+      settings.timed_runs = whole_option("--time", 1, INT32_MAX);
+    } else if (found == 'n') {
+      settings.seed = whole_option("--seed", 0, INT64_MAX);
     } else if (found == 'h') {
       std::cout << kUsage;
       std::exit(0);
@@ -176,8 +185,7 @@ void run(const Settings& settings) {
     types.push_back(inputs.emplace_back(read_input(path)).type);
   }
   std::vector<Array> outputs;
-  const auto plan = model->plan(entry, types);
-  for (const runtime::TensorType& type : plan->outputs) {
+  for (const runtime::TensorType& type : largest_outputs(*model, model->plan(entry, types))) {
     outputs.push_back({type, std::vector<std::byte>(*tensor_bytes(type.dtype, type.sizes))});
   }
   fs::create_directories(settings.output_dir);
@@ -186,12 +194,14 @@ void run(const Settings& settings) {
   const auto buffer_of = [&](Array& array) { return std::make_shared<runtime::HostBuffer>(driver, array.bytes, true); };
   for (size_t index = 0; index < inputs.size(); ++index) job.bind_input(index, buffer_of(inputs[index]), types[index]);
   for (size_t index = 0; index < outputs.size(); ++index) job.bind_output(index, buffer_of(outputs[index]));
+  if (settings.seed) model->seed(*settings.seed, runtime::Stream{});
   if (settings.record) {
     run_recorded(driver, job, settings);
   } else {
     job.submit()->synchronize();
   }
   const double first_result = milliseconds_since(start);
+  for (size_t index = 0; index < outputs.size(); ++index) outputs[index].type = job.result_types()[index];
   write_outputs(files, outputs);
 
   std::vector<double> times;

@@ -183,7 +183,7 @@ void write_npy(std::ostream& out, const Array& array) {
   header += '\n';
   out << kMagic << '\1' << '\0' << static_cast<char>(header.size() & 255) << static_cast<char>(header.size() >> 8)
       << header;
-  out.write(reinterpret_cast<const char*>(array.bytes.data()), std::ssize(array.bytes));
+  out.write(reinterpret_cast<const char*>(array.bytes.data()), *tensor_bytes(dtype, sizes));
 }
 
 }  // namespace npu::runner

@@ -60,4 +60,11 @@ Routine prepare_routine(const isa::Pack& instruction) {
   };
 }
 
+Routine prepare_routine(const isa::Reinterpret& instruction) {
+  return [instruction](const EngineContext& context) {
+    const auto& [source, out] = instruction;
+    copy_bytes(context.start(out), context.start(source), out.sizes[0] * size_bytes(out.dtype), context.pool);
+  };
+}
+
 }  // namespace npu

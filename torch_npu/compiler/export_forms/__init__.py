@@ -5,10 +5,19 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from torch_npu.compiler.export_forms import diagonals, experts, negative_views, resizes, solvers, strided_views
+from torch_npu._kernels import scaled_products
+from torch_npu.compiler.export_forms import (
+    diagonals,
+    experts,
+    negative_views,
+    recurrences,
+    resizes,
+    solvers,
+    strided_views,
+)
 
 
 def decompositions(program: ExportedProgram | None) -> dict[Any, Callable[..., Any]]:
-    families = diagonals, experts, negative_views, resizes, solvers
+    families = diagonals, experts, negative_views, recurrences, resizes, solvers
     table = {op: function for family in families for op, function in family.decompositions().items()}
-    return table | strided_views.decompositions(program)
+    return table | scaled_products.KERNELS | strided_views.decompositions(program)

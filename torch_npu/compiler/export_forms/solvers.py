@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from torch_npu._kernels import least_squares
+
 _aten = torch.ops.aten
 
 
@@ -23,6 +25,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         _aten.inverse.default: functools.partial(_checked, torch.linalg.inv_ex, regular),
         _aten.linalg_solve.default: functools.partial(_checked, torch.linalg.solve_ex, regular),
         _aten.linalg_lu_factor.default: functools.partial(_checked, torch.linalg.lu_factor_ex, regular),
+        _aten.linalg_lstsq.default: _least_squares,
         _aten.cholesky_solve.default: _cholesky_solve,
     }
 
@@ -30,3 +33,11 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 def _cholesky_solve(right: torch.Tensor, factor: torch.Tensor, upper: bool = False) -> Any:
     batch = torch.broadcast_shapes(right.shape[:-2], factor.shape[:-2])
     return _aten._cholesky_solve_helper(*(x.expand(*batch, *x.shape[-2:]) for x in (right, factor)), upper)
+
+
+def _least_squares(a: torch.Tensor, b: torch.Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
+    if not least_squares.is_served(a, b, driver):
+        return NotImplemented
+    results, holds = least_squares.solve(a, b, rcond, driver)
+    _aten._assert_async.msg(holds, "the matrix has full rank")
+    return results

@@ -8,7 +8,9 @@ from torch_npu.compiler.fx.importer import Importer, SourceEntry, source_entry
 from torch_npu.compiler.fx.launch_inputs import declare_inputs, floats_to_pass_at_launch
 from torch_npu.compiler.fx.nodes import (
     has_complex,
+    has_float8,
     has_lowering,
+    is_float8,
     is_in_table,
     is_number,
     is_random,
@@ -18,20 +20,26 @@ from torch_npu.compiler.fx.nodes import (
     tensors_of,
 )
 from torch_npu.compiler.fx.support import refusals
+from torch_npu.compiler.fx.whole_program import ProgramImporter, all_calls_in, needs_a_whole_program
 
 __all__ = [
     "Importer",
+    "ProgramImporter",
     "SourceEntry",
+    "all_calls_in",
     "declare_inputs",
     "floats_to_pass_at_launch",
     "has_complex",
+    "has_float8",
     "has_lowering",
     "is_arithmetic",
+    "is_float8",
     "is_in_table",
     "is_number",
     "is_random",
     "is_update",
     "is_view",
+    "needs_a_whole_program",
     "refusals",
     "source_entry",
     "source_of",

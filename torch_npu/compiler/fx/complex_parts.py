@@ -10,10 +10,13 @@ import torch
 from torch.fx import Node
 
 from torch_npu._C import compiler as native
+from torch_npu.compiler.fx.nodes import is_float8
 
 
 def held_type(traced: torch.Tensor) -> tuple[torch.dtype, list[Any]]:
-    return (traced.dtype.to_real(), [*traced.shape, 2]) if traced.is_complex() else (traced.dtype, list(traced.shape))
+    if traced.is_complex():
+        return traced.dtype.to_real(), [*traced.shape, 2]
+    return torch.uint8 if is_float8(traced.dtype) else traced.dtype, list(traced.shape)
 
 
 def real_part(module: native.Module, parts: native.Ref) -> native.Ref:

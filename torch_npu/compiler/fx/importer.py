@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch_npu._C import compiler as native
 from torch_npu.compat.private_compile import AtenOp, schema_of
 from torch_npu.compat.private_torch import pytree
-from torch_npu.compiler.fx import arithmetic, complex_parts, nodes
+from torch_npu.compiler.fx import arithmetic, complex_parts, float8, nodes
 
 
 class SourceEntry(NamedTuple):
@@ -79,12 +79,14 @@ class Importer:
             return _element(self.values[whole], whole.target, index % count)
         if node.target in arithmetic.SUMS:
             total: Any = 0
-            for term in pytree.tree_leaves(self._operand(node.args)):
+            for term in pytree.tree_leaves(self.operand(node.args)):
                 total = self.module.call("sym::add", [total, term])
             return total
+        if nodes.has_float8(node) and not float8.only_moves(node):
+            return float8.record_cast(self.module, node, self.operand(node.args[:1])[0])
         has_complex = nodes.has_complex(node)
         if arithmetic.is_arithmetic(node):
-            operands = self._operand(node.args)
+            operands = self.operand(node.args)
             if has_complex:  # It asks for a size.
                 operands[0] = complex_parts.real_part(self.module, operands[0])
             return self.module.call(arithmetic.NAMES[node.target], operands)
@@ -94,14 +96,14 @@ class Importer:
         rest = (node.kwargs.get(key, default) for key, default in _defaults(node.target)[len(node.args) :])
         arguments = [*node.args, *rest]
         if not has_complex:
-            return self.module.call(name, self._operand(arguments))
+            return self.module.call(name, self.operand(arguments))
         read = complex_parts.operand_reader(self.module, self.values)
-        parts = self.module.call(name, self._operand(pytree.tree_map(read, arguments)))
+        parts = self.module.call(name, self.operand(pytree.tree_map(read, arguments)))
         return parts if nodes.tensors_of(node)[0].is_complex() else complex_parts.real_part(self.module, parts)
 
-    def _operand(self, argument: object) -> Any:
+    def operand(self, argument: object) -> Any:
         if isinstance(argument, Node):
             return self.values[argument]
         if isinstance(argument, list | tuple):
-            return [self._operand(element) for element in argument]
+            return [self.operand(element) for element in argument]
         return None if isinstance(argument, torch.device | torch.layout | torch.memory_format) else argument

@@ -12,6 +12,8 @@ from torch_npu.compat.private_compile import AtenOp, schema_of
 from torch_npu.compat.private_torch import pytree
 
 _IS_VIEW = native.op_is_view()
+# The ops that keep a layer from being unrolled in tracing, and the composite of each.
+_WHOLE_LAYERS = {"npu::lstm": "lstm.input", "npu::gru": "gru.input"}
 _NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
 # Dynamo spells a path as the expression that reaches the module: L['self'].layers[0], or L['self']._modules['fc'].
@@ -23,6 +25,8 @@ _STEP = re.compile(r"(?:\._modules)?\['?([^\]']*)'?\]")
 def table_name(target: object, on_complex: bool = False) -> str | None:
     if not isinstance(target, AtenOp):
         return None
+    if target.name() in _WHOLE_LAYERS and not on_complex:
+        return _WHOLE_LAYERS[target.name()]
     name = "complex::" * on_complex + target.name().removeprefix("aten::")
     return name if name in _IS_VIEW and not schema_of(target).is_mutable else None
 
@@ -33,6 +37,15 @@ def is_in_table(op: object) -> bool:
 
 def has_complex(node: Node) -> bool:
     return any(tensor.is_complex() for each in (node, *node.all_input_nodes) for tensor in tensors_of(each))
+
+
+def is_float8(dtype: torch.dtype) -> bool:
+    """Pairs of 4-bit floats count too."""
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
+def has_float8(node: Node) -> bool:
+    return any(is_float8(tensor.dtype) for each in (node, *node.all_input_nodes) for tensor in tensors_of(each))
 
 
 def has_lowering(node: Node) -> bool:

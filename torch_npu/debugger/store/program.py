@@ -131,6 +131,16 @@ class Program:
         with self._container.parsing("a program"):
             return native.Code(self.plain)
 
+    @functools.cached_property
+    def _regions(self) -> list[range]:
+        return [range(min(at, at + distance), max(at + 1, at + distance)) for at, distance, _ in self.code.jumps()]
+
+    def next_stop(self, end: int) -> int:
+        """The first place from ``end`` on that is inside no loop or branch. A replay can stop only at such a place."""
+        while inside := [region.stop for region in self._regions if region.start < end < region.stop]:
+            end = max(inside)
+        return end
+
     @property
     def arena(self) -> int:
         return len(self.plain["main"]["arguments"])

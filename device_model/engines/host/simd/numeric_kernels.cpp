@@ -122,8 +122,33 @@ void subtract_rows(T* to, int64_t count, const T* rows, int64_t stride, const T*
   subtract_from<1>(hn::CappedTag<T, 1>(), at, to, count, rows, stride, factors, depth);
 }
 
-NumericKernels<float> float_kernels() { return {butterflies<float>, subtract_rows<float>}; }
-NumericKernels<double> double_kernels() { return {butterflies<double>, subtract_rows<double>}; }
+template <int Width, class D, class T>
+HWY_INLINE int64_t combine_from(D d, int64_t at, T* to, int64_t count, const T* rows, int64_t stride,
+                                const SparseRow<T> factors) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  for (; at + Width * lanes <= count; at += Width * lanes) {
+    hn::Vec<D> sums[Width];
+    for (auto& sum : sums) sum = hn::Zero(d);
+    for (int64_t k = 0; k < factors.count; ++k) {
+      const T* row = rows + HWY_MIN(static_cast<uint64_t>(factors.columns[k]), factors.last_column) * stride + at;
+      const hn::Vec<D> factor = hn::Set(d, factors.values[k]);
+      for (int part = 0; part < Width; ++part) sums[part] = sums[part] + hn::LoadU(d, row + part * lanes) * factor;
+    }
+    for (int part = 0; part < Width; ++part) hn::StoreU(sums[part], d, to + at + part * lanes);
+  }
+  return at;
+}
+
+template <class T>
+void combine_rows(T* to, int64_t count, const T* rows, int64_t stride, const SparseRow<T>& factors) {
+  int64_t at = combine_from<8>(hn::ScalableTag<T>(), 0, to, count, rows, stride, factors);
+  at = combine_from<4>(hn::ScalableTag<T>(), at, to, count, rows, stride, factors);
+  at = combine_from<1>(hn::ScalableTag<T>(), at, to, count, rows, stride, factors);
+  combine_from<1>(hn::CappedTag<T, 1>(), at, to, count, rows, stride, factors);
+}
+
+NumericKernels<float> float_kernels() { return {butterflies<float>, subtract_rows<float>, combine_rows<float>}; }
+NumericKernels<double> double_kernels() { return {butterflies<double>, subtract_rows<double>, combine_rows<double>}; }
 
 }  // namespace npu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

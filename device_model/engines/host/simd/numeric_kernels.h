@@ -1,5 +1,5 @@
-// The inner loops of Fourier transforms and factorisations, for T of float or double. Each product and sum rounds by
-// itself, so the width of the vectors changes no bit.
+// The inner loops of Fourier transforms, factorisations and sparse products, for T of float or double. Each product
+// and sum rounds by itself, so the width of the vectors changes no bit.
 #pragma once
 
 #include <complex>
@@ -27,10 +27,20 @@ struct Butterflies {
 };
 
 template <class T>
+struct SparseRow {
+  const int64_t* columns;
+  const T* values;
+  int64_t count;
+  uint64_t last_column;  // Stands for any that is out of range.
+};
+
+template <class T>
 struct NumericKernels {
   void (*butterflies)(const Butterflies<T>& pass, Planes<T> from, Planes<T> to);
   // to[i] -= rows[k * stride + i] * factors[k], for each k below `depth` in turn.
   void (*subtract_rows)(T* to, int64_t count, const T* rows, int64_t stride, const T* factors, int64_t depth);
+  // to[i] = the sum of rows[columns[k] * stride + i] * values[k], for each k in turn.
+  void (*combine_rows)(T* to, int64_t count, const T* rows, int64_t stride, const SparseRow<T>& factors);
 };
 
 template <class T>
