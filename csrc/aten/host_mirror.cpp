@@ -106,9 +106,10 @@ void HostMirror::write_back(const at::Tensor& tensor) {
 }
 
 at::Tensor HostMirror::to_device(const at::Tensor& result) const {
-  TORCH_CHECK_NOT_IMPLEMENTED(result.layout() == at::kStrided && !result.is_quantized(),
-                              "The NPU holds only strided tensors that are not quantized, and cannot hold a ",
-                              result.toString());
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      !result.is_mkldnn() && !result.is_quantized(),
+      "The NPU holds only strided and sparse tensors that are not quantized, and cannot hold a ", result.toString());
+  if (result.layout() != at::kStrided) return result.to(device_);
   for (const auto& [impl, twins] : twins_) {
     if (result.is_same(twins.host)) return twins.device;
   }

@@ -29,7 +29,30 @@ class TraceableConvolution final : public c10::OperatorKernel {
   LoweredKernel lowered_;
 };
 
+// A lowering gives dense tensors. PyTorch's form for a sparse gradient is made of other ops.
+class BagGradient final : public c10::OperatorKernel {
+ public:
+  BagGradient(const compiler::OpEntry& entry, const c10::FunctionSchema& schema) : lowered_(entry, schema) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+    const auto argument = [&](const char* name) {
+      return stack->end() - std::ssize(op.schema().arguments()) + *op.schema().argumentIndexWithName(name);
+    };
+    if (!argument("sparse")->toBool()) return lowered_(op, keys, stack);
+    const auto winners = argument("maximum_indices");
+    stack->erase(argument("sparse"));
+    stack->erase(winners);
+    c10::Dispatcher::singleton().findSchemaOrThrow("aten::_embedding_bag_sparse_backward", "").callBoxed(stack);
+  }
+
+ private:
+  LoweredKernel lowered_;
+};
+
 torch::CppFunction make_kernel(const compiler::OpEntry& entry, const c10::FunctionSchema& schema) {
+  if (schema.name() == "aten::_embedding_bag_backward") {
+    return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BagGradient>(entry, schema));
+  }
   if (schema.name() == "aten::convolution") {
     return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<TraceableConvolution>(entry, schema));
   }

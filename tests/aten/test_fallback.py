@@ -115,5 +115,5 @@ def test_op_without_a_cpu_kernel_is_named(cpu_only_ops):
 
 
 def test_result_that_the_device_cannot_hold_is_refused():
-    with pytest.raises(NotImplementedError, match="only strided tensors"):
-        torch.ones(2).npu().to_sparse()
+    with pytest.raises(NotImplementedError, match="not quantized"):
+        torch.quantize_per_tensor(torch.ones(2).npu(), 0.1, 0, torch.qint8)

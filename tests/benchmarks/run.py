@@ -14,6 +14,7 @@ import torch
 import workloads
 from contenders import THREADS, measure, seconds_of
 from deployment import accuracy, deployment, int8, onnx, quantization
+from numerics import experts, numerics
 from tables import print_table
 
 ENGINE_BENCHMARKS = Path(__file__).parents[2] / "build" / "native" / "tests" / "engine_benchmarks"
@@ -157,6 +158,8 @@ SECTIONS = {
         onnx,
         quantization,
         accuracy,
+        numerics,
+        experts,
         engines,
         launches,
     )

@@ -33,10 +33,21 @@ def test_runs_that_agree_have_no_divergence_and_leave_the_model_alone():
     assert str(comparison).count("agrees") == 2
 
 
-def test_compiled_dropout_draws_what_eager_mode_does_but_no_file_can():
+def test_compiled_dropout_draws_what_eager_mode_does_and_so_does_a_file():
     comparison = compare(Block())
-    assert comparison.compiled is None
-    assert "torch_npu.export refuses it, as it draws random numbers" in comparison.exported.reason
+    assert (comparison.compiled, comparison.exported) == (None, None)
+
+
+def test_a_file_cannot_draw_the_cpus_numbers():
+    comparison = torch_npu.compare(torch.nn.Dropout(), (torch.ones(64),))
+    assert "cannot draw the CPU's random numbers" in comparison.exported.reason
+
+
+def test_a_mask_and_a_branch_are_compared():
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))[x > 0]
+
+    assert torch_npu.compare(function, (torch.randn(9, device="npu"),)).exported is None
 
 
 @pytest.mark.filterwarnings("ignore:.*falls back to the CPU")

@@ -34,3 +34,11 @@ def test_it_has_every_kind_of_record():
     assert model["derived_weights"]
     assert len(model["entries"][0]["programs"]) > 1
     assert all(tag in SAMPLE.read_bytes()[:4096] for tag in (b"IDEN", b"SMAP"))
+
+
+def test_the_sample_with_stages_gives_its_old_bits():
+    path = SAMPLE.with_name("stages.npu")
+    assert b"STGS" in path.read_bytes()[:4096]
+    model = torch_npu.load(path)
+    for run in torch.load(path.with_suffix(".pt")):
+        torch.testing.assert_close(model(*run["inputs"]), run["outputs"], rtol=0, atol=0)

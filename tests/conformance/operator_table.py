@@ -5,6 +5,8 @@ from pathlib import Path
 import torch
 from opinfo_sweep import Sweep, run
 
+from torch_npu.compiler import decompositions, fx
+
 PAGE = Path(__file__).parents[2] / "docs" / "reference" / "operator-table.md"
 DTYPES = {
     "b": torch.bool, "u8": torch.uint8, "i8": torch.int8, "i16": torch.int16, "i32": torch.int32, "i64": torch.int64,
@@ -26,6 +28,19 @@ Each ATen op is listed once, for its overloads and its in-place form.
 - **Decomposed** ops are written by PyTorch in terms of others, and are native if those are.
 - **Fallback** ops run on the CPU, and are [counted](../guides/device.md).
 """
+ROUTES = """
+## The three routes
+
+Eager mode, `torch.compile` and `torch_npu.export` read one table of lowerings, so a native op takes all three routes
+unless it is listed here. `torch.compile` runs a listed op between two regions, still on the NPU.
+
+A layer may export although eager mode runs it through a listed op: `nn.LSTMCell` and `nn.MultiheadAttention` are traced
+as other ops.
+
+| Eager | In a compiled region | In a file | Ops |
+|---|---|---|---|"""
+
+has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 
 
 def family(name):
@@ -35,7 +50,6 @@ def family(name):
 
 def statuses():
     """The names of the native, the decomposed and the fallback ops."""
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     overloads = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
     native = {family(name) for name in overloads if has_kernel(name, "PrivateUse1") and name not in FORCED_FALLBACKS}
     composite = {name for name in overloads if any(has_kernel(name, key) for key in COMPOSITES)}
@@ -43,6 +57,25 @@ def statuses():
     fallback = {family(name) for name in set(overloads) - composite if has_kernel(name, "CPU")} - native
     fallback |= set(map(family, FORCED_FALLBACKS))
     return sorted(native), sorted(set(map(family, composite)) - native - fallback), sorted(fallback)
+
+
+def narrower_routes():
+    """The native ops that a file can hold but a region cannot, and those that neither can."""
+    overloads = {}
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("aten::"):
+            base, _, overload = name.removeprefix("aten::").partition(".")
+            op = getattr(getattr(torch.ops.aten, base), overload or "default")
+            overloads.setdefault(family(name).removesuffix("_functional"), []).append(op)
+
+    def left_out(table):
+        def is_taken(op):
+            return fx.is_in_table(op) or op in table or has_kernel(op.name(), COMPOSITES[0])
+
+        return {name for name in statuses()[0] if not any(map(is_taken, overloads[name]))}
+
+    from_files = left_out({*decompositions.for_export(), *fx.WHOLE_PROGRAM_OPS})
+    return sorted(left_out(decompositions.for_compile()) - from_files), sorted(from_files)
 
 
 def dtypes_seen():
@@ -76,6 +109,8 @@ def main():
         f"| {dtypes} | {listing(names)} |" for dtypes, names in sorted(by_dtypes.items(), key=lambda row: -len(row[1]))
     ]
     lines += ["\n## Decomposed\n", listing(decomposed), "\n## Fallback\n", listing(fallback)]
+    in_files, eager_only = narrower_routes()
+    lines += [ROUTES, f"| yes | no | yes | {listing(in_files)} |", f"| yes | no | no | {listing(eager_only)} |"]
     PAGE.write_text("\n".join(lines) + "\n")
 
 

@@ -4,9 +4,11 @@ import tomllib
 from fnmatch import fnmatch
 from pathlib import Path
 
+import export_sweep
 import pytest
 import torch
 from opinfo_sweep import Sweep, run
+from torch.testing._internal.common_methods_invocations import op_db
 
 EXCEPTIONS = tomllib.loads(Path(__file__).with_name("exceptions.toml").read_text())
 SWEEPS = {
@@ -36,3 +38,14 @@ def test_entries_match_the_cpu_and_stay_native(sweep):
     fallbacks = [(entry, op) for entry, outcome in outcomes.items() for op in outcome.fallbacks]
     assert not [(entry, op) for entry, op in fallbacks if not is_excused(op, entry, sweep)]
     assert sum(not outcome.fallbacks for outcome in outcomes.values()) >= EXCEPTIONS["native"][sweep]
+
+
+def test_what_is_native_runs_from_a_file():
+    """On every third entry, as an export takes most of a second. `export_sweep.py` runs them all."""
+    verdicts = list(export_sweep.run(Sweep(samples=2), every=3))
+    assert not [(entry, details) for entry, verdict, details in verdicts if verdict == "wrong"]
+    refused = {entry for entry, verdict, _ in verdicts if verdict == "refused"}
+    assert len(refused) <= 0.1 * len(verdicts)
+    eager = run(Sweep(), {info.name for info in op_db if info.full_name in refused})
+    native = {entry for entry in refused if not eager[entry].fallbacks}
+    assert native <= {entry for row in EXCEPTIONS["refusals"] for entry in row["entries"]}

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_npu
 
-# SparseAdam is left out: the device holds no sparse tensors.
+# SparseAdam is tested with the sparse tensors.
 CASES = [
     pytest.param(info, form, id=f"{info.name}-{form}")
     for info in optim_db

@@ -1,5 +1,8 @@
 """Loops and branches in a file."""
 
+import re
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -10,11 +13,12 @@ from torch.export._patches import register_gru_while_loop_decomposition, registe
 from torch.testing import assert_close
 
 import torch_npu
+from torch_npu._cli import main
 from torch_npu.deploy.inspection import inspect
 
 
 def instructions(path):
-    return [line.split()[1] for line in inspect(path)["programs"][0]["disassembly"] if line.split()[0][:-1].isdigit()]
+    return re.findall(r"^\s*\d+\W+(\w+)\(", "\n".join(inspect(path)["programs"][0]["disassembly"]), re.MULTILINE)
 
 
 class Gated(nn.Module):
@@ -95,13 +99,15 @@ def test_variables_change_together(deploy):
 def test_a_loop_inside_a_loop_that_counts_with_a_python_integer(deploy):
     def function(x):
         def outer(i, total):
-            _, total = while_loop(lambda j, t: j <= i, lambda j, t: (j + 1, t * 0.5 + x[j[None]][0] * i), (torch.tensor(0), total))
+            _, total = while_loop(
+                lambda j, t: j <= i, lambda j, t: (j + 1, t * 0.5 + x[j[None]][0] * i), (torch.tensor(0), total)
+            )
             return i + 1, total
 
         return while_loop(lambda i, total: i < x.shape[0], outer, (0, torch.zeros(3)))
 
     x, expected = torch.randn(4, 3), torch.zeros(3)
-    for i, j in ((i, j) for i in range(4) for j in range(i + 1)):
+    for i, j in torch.tril_indices(4, 4).T.tolist():
         expected = expected * 0.5 + x[j] * i
     assert_close(deploy(function, x)(x), (4, expected))
 
@@ -159,7 +165,9 @@ def test_a_recurrent_layer_takes_any_length_and_is_priced_by_it(deploy, path, ki
     torch_npu.export(program, path)
     for steps in (1, 2, 50):
         assert_close(torch_npu.load(path)(x := torch.randn(2, steps, 4)), model(x))
-    short, long = (sum(row.multiply_adds for row in torch_npu.estimate(path, torch.empty(2, steps, 4)).rows) for steps in (10, 20))
+    short, long = (
+        sum(row.multiply_adds for row in torch_npu.estimate(path, torch.empty(2, steps, 4)).rows) for steps in (10, 20)
+    )
     assert long == 2 * short
 
 
@@ -194,10 +202,23 @@ def test_convolutions_in_stripes_keep_what_the_next_pass_reads(deploy):
     assert_close(deploy(model, x)(x), model(x), rtol=1e-4, atol=1e-4)
 
 
-def test_a_recorded_loop_replays(deploy, tmp_path):
-    from torch_npu._cli import main
-
+def test_a_recorded_loop_replays(deploy, tmp_path, monkeypatch):
     loaded = deploy(collatz, torch.tensor(5))
     with torch_npu.record(tmp_path / "run.npureplay"):
         assert loaded(torch.tensor(6)) == 8
-    assert not main(["replay", str(tmp_path / "run.npureplay")])
+    monkeypatch.setattr(sys, "argv", ["npu", "replay", str(tmp_path / "run.npureplay")])
+    assert not main()
+
+
+def test_a_tensor_literal_inside_a_branch_works_though_pytorch_cannot_decompose_it(deploy):
+    def function(x):
+        return torch.cond(x.sum() < 9, lambda x: x + torch.tensor([[1.0, 2], [3, 4]]), lambda x: x * 2, (x,))
+
+    class Module(nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    x = torch.ones(2, 2)
+    assert_close(deploy(function, x)(x), function(x))
+    with pytest.raises(RuntimeError, match="FunctionalTensor on its own"):  # Else the workaround can go.
+        torch.export.export(Module(), (x,)).run_decompositions({})

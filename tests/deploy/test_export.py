@@ -115,11 +115,11 @@ def test_every_unsupported_op_is_listed_and_the_old_file_stays(deploy, path):
     class Troubled(nn.Module):
         def forward(self, x):
             y = torch.linalg.matrix_exp(x)
-            return torch.linalg.eigvalsh(y) + torch.rand_like(x)
+            return torch.linalg.eigvalsh(y)
 
     path.write_text("old")
     line = Troubled.forward.__code__.co_firstlineno + 1
-    listed = rf"(?s)matrix_exp.*test_export.py:{line}: .*no lowering.*eigh.*:{line + 1}.*random"
+    listed = rf"(?s)matrix_exp.*test_export.py:{line}: .*no lowering.*eigh.*:{line + 1}"
     with pytest.raises(RuntimeError, match=listed):
         deploy(Troubled(), torch.ones(2, 2))
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]

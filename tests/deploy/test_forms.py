@@ -48,6 +48,17 @@ FUNCTIONS = {
     "complex constants": complex_constants,
     "inverted spectrogram": lambda x: torch.istft(fft.rfft(x.view(2, 8, 4)).mT, 4, 2, window=torch.ones(4)),
     "broadcast factor": lambda x: torch.cholesky_solve(x.view(2, 8, 4), x.tril().expand(3, 1, 8, 8)),
+    "bits": lambda x: (
+        x.view(torch.int32) >> 23,
+        x.T.contiguous().view(torch.uint8)[:, 3::4],
+        x.half().view(torch.float32).view(torch.int16),
+        (x > 0).view(torch.int64),
+    ),
+    "no channels": lambda x: torch.conv1d(x[None, :0], x[:3, :0, None]),
+    "least squares": lambda x: linalg.lstsq(x[:, :3], x).solution,
+    "copies of views": lambda x: (x.narrow_copy(1, 2, 3), torch.permute_copy(x, (1, 0)), *torch.unbind_copy(x, 1)),
+    "signs and distances": lambda x: (x.copysign(-0.0), x.int().copysign(2), x.dist(x.T, 3)),
+    "powers of two": lambda x: (x.ldexp(x), (x * 1e-30).ldexp(torch.arange(140, 148)), x.ldexp(-2000 * x.abs().int())),
     "written window": overwritten,
     "masked_scatter": lambda x: x[0].masked_scatter(x > 0, x.flip(0)),
 }
@@ -133,3 +144,33 @@ def test_a_token_costs_by_the_experts_that_it_uses(deploy, path):
         return torch_npu.estimate(path).dram_bytes
 
     assert modelled_bytes(64) < 1.1 * modelled_bytes(4)
+
+
+@pytest.mark.parametrize("is_state", [False, True])
+def test_a_write_to_a_slice_moves_only_that_slice(deploy, path, is_state):
+    class Writer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cache = torch.nn.Buffer(torch.randn(4, 1000, 64))
+
+        def forward(self, row, given):
+            cache = self.cache if is_state else given
+            cache[:, 7:8] = row
+            return cache[:, 5:10].sum(1)
+
+    model, row, given = Writer(), torch.randn(4, 1, 64), torch.randn(4, 1000, 64)
+    loaded, ours = deploy(model, row, given), given.clone()
+    torch.testing.assert_close((loaded(row, ours), ours), (model(row, given), given))
+    assert torch_npu.estimate(path).dram_bytes < 20 * row.nbytes
+
+
+@pytest.mark.parametrize("start", [0, 1, 2, 5])
+def test_a_write_to_a_slice_keeps_old_values_for_those_that_read_them(deploy, start):
+    def shift(x):
+        old = x.clone()
+        x[start : start + 3] = x[1:4] * 2 + x[start : start + 3]
+        x[-1, 1:] = 7
+        return (x @ old.T).sum(0) + old.sum()
+
+    ours, theirs = (torch.arange(36.0).view(9, 4) for _ in range(2))
+    torch.testing.assert_close((deploy(shift, ours.clone())(ours), ours), (shift(theirs), theirs))

@@ -140,6 +140,26 @@ TEST_F(MachineTest, AnImmediateIsItsOwnBuffer) {
   EXPECT_EQ(cells_[3], 1234);
 }
 
+TEST_F(MachineTest, AJumpStaysInsideItsProgram) {
+  for (const int64_t distance : {-1, 2}) {
+    Program program;
+    isa::encode(isa::Jump{.distance = distance}, program.words);
+    EXPECT_THROW(LoadedProgram{program}, Fault);
+  }
+}
+
+TEST_F(MachineTest, ALoopThatNeverEndsCanBeCancelled) {
+  Program program{{{Argument::Kind::kWrite, 1 << 20}}};
+  const isa::Operand all{0, DType::kU8, 0, {1 << 19}, {1}};
+  isa::encode(isa::Copy{all, {0, DType::kU8, 1 << 19, {1 << 19}, {1}}}, program.words);
+  isa::encode(isa::Jump{.distance = -1}, program.words);
+  const Words launch{machine_.load(std::make_shared<LoadedProgram>(program)), 0, ballast_, 0};
+  const uint64_t ticket = machine_.submit(0, kLaunch, launch);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  machine_.cancel_queued(0);
+  expect_fault_then_recovery(ticket, FaultKind::kCancelled);
+}
+
 TEST_F(MachineTest, TheFirstFaultOfAQueueSurvives) {
   const uint64_t before = write(0, 0, 1);
   machine_.submit(0, kWrite, Words{0, 8, 0});

@@ -77,3 +77,22 @@ def test_most_of_a_large_factorisation_is_matrix_products():
         linalg.cholesky_ex(definite(256).float().npu())
     names = [row.instruction.split("(")[0] for row in profile.rows]
     assert (names.count("factor"), names.count("matmul")) == (8, 7)
+
+
+@pytest.mark.parametrize("shape", [(2, 40, 7), (5, 5), (3, 9)])
+@pytest.mark.parametrize("driver", [None, "gels"])
+def test_least_squares_of_full_rank_is_native(shape, driver):
+    a = torch.randn(shape, dtype=torch.float64)
+    for b in (torch.randn(shape[:-1], dtype=torch.float64), torch.randn(*shape[:-1], 3, dtype=torch.float64)):
+        with torch_npu.fallback_policy("error"):
+            actual = torch.linalg.lstsq(a.to("npu"), b.to("npu"), driver=driver)
+        torch.testing.assert_close(tuple(actual), tuple(torch.linalg.lstsq(a, b, driver=driver)), check_device=False)
+
+
+def test_least_squares_of_a_lower_rank_is_a_counted_fallback():
+    a, b = torch.arange(6.0).unsqueeze(1).expand(6, 3), torch.randn(6, 2)
+    torch_npu.reset_stats()
+    with torch_npu.fallback_policy("allow"):
+        solution = torch.linalg.lstsq(a.to("npu"), b.to("npu")).solution
+    torch.testing.assert_close(solution.cpu(), torch.linalg.lstsq(a, b).solution)
+    assert list(torch_npu.stats()["fallbacks"]) == ["aten::linalg_lstsq"]

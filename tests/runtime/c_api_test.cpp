@@ -431,4 +431,38 @@ TEST_F(CApi, EachMisuseHasAStatusAndAMessage) {
   EXPECT_TRUE(npu_job_run(job) == NPU_ERROR_INVALID_ARGUMENT && says("overlaps input 'x'"));
 }
 
+// The sample halves its input until none is over 1, and gives those that are positive, each plus a random number.
+TEST_F(CApi, RunsOfSeveralStagesKeepTheirOrderAndGiveTheirOwnSizes) {
+  npu_model* staged = nullptr;
+  ASSERT_EQ(npu_model_load(NPU_STAGED_MODEL, &staged), NPU_OK) << npu_last_error();
+  npu_model_free(std::exchange(model, staged));
+  std::array<npu_job*, 6> jobs{};
+  std::array<std::array<float, 8>, 6> inputs{};
+  std::array<std::array<float, 8>, 6> kept{};
+  std::array<std::array<int32_t, 8>, 6> bits{};
+  npu_tensor_info info;
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    std::fill_n(inputs[index].begin(), index % 3 * 4, 4);
+    ASSERT_EQ(npu_job_create(model, &jobs[index]), NPU_OK);
+    ASSERT_EQ(
+        npu_job_bind_input(jobs[index], 0, import(inputs[index]), NPU_FLOAT32, 1, std::array<int64_t, 1>{8}.data()),
+        NPU_OK);
+    ASSERT_EQ(npu_job_output(jobs[index], 0, &info), NPU_OK);
+    EXPECT_EQ(info.sizes[0], 8);
+    EXPECT_EQ(npu_job_result(jobs[index], 0, &info), NPU_ERROR_INVALID_ARGUMENT);
+    ASSERT_EQ(npu_job_bind_output(jobs[index], 0, import(kept[index])), NPU_OK);
+    ASSERT_EQ(npu_job_bind_output(jobs[index], 1, import(bits[index])), NPU_OK);
+    if (index % 3 == 0) npu_model_seed(model, 5);
+    ASSERT_EQ(npu_job_run_async(jobs[index], &events.emplace_back()), NPU_OK);
+  }
+  for (size_t index = jobs.size(); index-- > 0;) {
+    EXPECT_EQ(npu_job_result(jobs[index], 0, &info), NPU_OK) << npu_last_error();
+    EXPECT_EQ(info.sizes[0], index % 3 * 4);
+    npu_job_free(jobs[index]);
+  }
+  EXPECT_TRUE(kept[1][3] >= 1 && kept[1][3] < 2 && kept[1][4] == 0);
+  EXPECT_NE(kept[1][0], kept[2][0]);
+  EXPECT_EQ(kept[2], kept[5]);
+}
+
 }  // namespace

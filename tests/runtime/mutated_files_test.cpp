@@ -47,6 +47,11 @@ TEST(MutatedFiles, AFormat2FilePastItsChecksums) {
   EXPECT_TRUE(accepted > 1000 && accepted < 19000) << accepted;
 }
 
+TEST(MutatedFiles, AFileWithStagesAndJumps) {
+  const int accepted = accepted_mutations(NPU_STAGED_MODEL, 3000);
+  EXPECT_TRUE(accepted > 100 && accepted < 2900) << accepted;
+}
+
 TEST(MutatedFiles, AnArray) {
   std::ostringstream out;
   runner::write_npy(out, {{DType::kI16, {2, 3}}, std::vector<std::byte>(12)});

@@ -289,7 +289,6 @@ def test_a_dynamic_file_is_priced_at_the_given_shapes(tmp_path):
     [
         (lambda: estimate(lambda x: x * 2 if x.sum() > 0 else x, meta(4)), ValueError, "reads a tensor's value at"),
         (lambda: estimate(lambda x: x[x > 0], meta(4)), ValueError, "reads a tensor's value at"),
-        (lambda: estimate(torch.autocast("npu")(lambda x: x @ x), meta(4, 4)), ValueError, "Autocast"),
         (lambda: estimate(lambda x: (yield x + 1), meta(4)), TypeError, "generator"),
         (lambda: estimate(3), TypeError, "Expected a function"),
         (lambda: estimate(torch.relu, meta(4), precision="int4"), ValueError, "precision must be"),
@@ -323,3 +322,21 @@ def test_a_roofline_is_saved_whatever_the_target_is_called(small_net, tmp_path):
     assert ET.parse(tmp_path / "roofline.svg").getroot().tag.endswith("svg")
     with pytest.raises(ValueError, match=r"must end in \.svg"):
         found.save_roofline(tmp_path / "roofline.txt")
+
+
+@pytest.mark.parametrize("device", ["npu", "cpu"])
+def test_autocast_casts_what_it_would_on_the_device(device):
+    layer, seen = nn.TransformerEncoderLayer(32, 4, batch_first=True, dropout=0), []
+
+    def program(x):
+        with torch.autocast(device, torch.bfloat16):
+            product = layer.linear1(x)
+            results = product, product.softmax(-1), x @ x.mT, product.sum(), x + 1, layer(x)
+        seen.append([each.dtype for each in (*results, x @ x.mT)])
+        return results
+
+    assert multiply_adds(estimate(program, meta(2, 8, 32))) > 0
+    layer.to(device)
+    program(torch.randn(2, 8, 32, device=device))
+    assert seen[0] == seen[1]
+    assert torch.bfloat16 in seen[0]

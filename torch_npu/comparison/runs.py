@@ -107,6 +107,7 @@ class Experiment:
     @contextlib.contextmanager
     def _afresh(self) -> Iterator[tuple[Any, tuple[object, ...], dict[str, object]]]:
         with torch.no_grad(), torch.random.fork_rng(range(npu.device_count()), device_type="npu"):
+            npu.manual_seed_all(npu.initial_seed())  # A file starts at the first of a seed's numbers.
             with _CopyingAnyTensor():
                 copies = copy.deepcopy((self.model, self.args, self.kwargs))
             yield copies
@@ -137,13 +138,14 @@ class Experiment:
     def check_exported(self, dynamic_shapes: Any) -> Divergence | None:
         """The graph goes first, as its nodes can be watched. Only a file that is written and run shows agreement."""
         programs: list[ExportedProgram] = []
+        flat: list[ExportedProgram] = []
 
         def run_graph(model: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> list[object]:
             module = model if isinstance(model, torch.nn.Module) else _Function(model)
             with _as_step("torch.export"), whole_stack_traces():
                 programs.append(torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes))
             with _as_step("torch_npu.export"):
-                program = decomposed(programs[0], for_export(programs[0]))
+                flat.append(program := decomposed(programs[0], for_export(programs[0])))
             graph, weights, inputs = exported_graph(program, args, kwargs)
             results = _compile_and_watch(graph, "inference", weights)(*inputs)
             pairs = zip(results, program.graph_signature.output_specs, strict=True)
@@ -154,6 +156,10 @@ class Experiment:
                 export(programs[0], Path(folder) / "model.npu")
                 loaded = load(Path(folder) / "model.npu")
             with _as_step("the loaded file"):
+                loaded.reset(npu.initial_seed())
+                for node in filter(fx.is_random, flat[0].graph.nodes):
+                    if (drawn := fx.tensors_of(node)) and drawn[0].is_cpu:
+                        raise ValueError(f"it cannot draw the CPU's random numbers, as {fx.source_of(node)} does")
                 return loaded(*args, **kwargs)
 
         try:

@@ -13,7 +13,7 @@ import torch
 from torch._export.utils import _get_decomp_for_cia
 from torch.export import ExportedProgram, _trace, _unlift, exported_program
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeGuardPythonPrinter
 from torch.utils._sympy.printers import PythonPrinter
 
@@ -23,6 +23,7 @@ from torch_npu.compat.private_torch import pytree
 
 # Where PyTorch works out the shapes and strides of an op's results.
 _SHAPE_RULES = re.compile(r"torch/(_prims_common/|_refs/|_subclasses/|_meta_registrations)")
+_MAX_INNER_LITERAL = 1024
 _insert_copies = _unlift._insert_copy_for_mutations
 _lift_constants = _trace._materialize_and_lift_constants
 
@@ -63,6 +64,40 @@ def _assert_with_message(condition: torch.Tensor) -> None:
     torch.ops.aten._assert_async.msg(condition, "an assertion of the program failed")
 
 
+def _spell_out(graph: Graph, value: torch.Tensor) -> Node:
+    if value.numel() > _MAX_INNER_LITERAL:
+        raise ValueError(
+            f"A loop or a branch has a tensor literal of {value.numel()} elements. The limit is {_MAX_INNER_LITERAL}. "
+            "Make it before the loop or the branch, or keep it in a buffer."
+        )
+    aten, options = torch.ops.aten, {"dtype": value.dtype, "device": value.device}
+    elements = [graph.call_function(aten.full.default, ([1], x), options) for x in value.flatten().tolist()]
+    joined = graph.call_function(
+        aten.cat.default, ([graph.call_function(aten.zeros.default, ([0],), options), *elements],)
+    )
+    return graph.call_function(aten.reshape.default, (joined, list(value.shape)))
+
+
+@contextlib.contextmanager
+def _without_inner_literals(program: ExportedProgram) -> Iterator[None]:
+    """Functionalisation fails on a ``torch.tensor(...)`` inside a loop or a branch, so ops make it meanwhile."""
+    with contextlib.ExitStack() as restoring:
+        for module in list(program.graph_module.modules())[1:]:
+            if not isinstance(module, GraphModule) or not any(
+                name.startswith("_tensor_constant") for name in dir(module)
+            ):
+                continue
+            graph = copy.deepcopy(module.graph)
+            for node in graph.find_nodes(op="get_attr"):
+                if isinstance(value := getattr(module, str(node.target), None), torch.Tensor):
+                    with graph.inserting_before(node):
+                        node.replace_all_uses_with(_spell_out(graph, value), propagate_meta=True)
+                    graph.erase_node(node)
+            restoring.callback(setattr, module, "graph", module.graph)
+            module.graph = graph
+        yield
+
+
 def decomposed(program: ExportedProgram, table: dict[Any, Any]) -> ExportedProgram:
     """``run_decompositions``, which by itself would lose the tensor literals of a decomposition, and would drop the
     ``copy`` of ``buffer.copy_(x)`` although that broadcasts and converts, and an assertion that has no message.
@@ -81,6 +116,7 @@ def decomposed(program: ExportedProgram, table: dict[Any, Any]) -> ExportedProgr
 
     with (
         _telling_inputs_from_buffers(program),
+        _without_inner_literals(program),
         warnings.catch_warnings(),
         replaced_in_this_thread(_unlift, "_ok_to_generate_guards_fn", lambda: False),
         replaced_in_this_thread(_trace, "_materialize_and_lift_constants", lift_and_keep),

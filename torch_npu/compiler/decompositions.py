@@ -39,6 +39,8 @@ def for_export(program: ExportedProgram | None = None) -> dict[Any, Callable[...
     ``program`` is the one to decompose, if its values matter: ``as_strided`` depends on the layouts that it traced.
     """
     table = torch.export.default_decompositions().materialize()  # It grows as libraries define ops.
-    standard = {op: function for op, function in table.items() if not fx.is_in_table(op)}
+    standard = {
+        op: function for op, function in table.items() if not fx.is_in_table(op) and op not in fx.WHOLE_PROGRAM_OPS
+    }
     standard[torch.ops.aten.bilinear.default] = _bilinear
     return standard | export_forms.decompositions(program) | custom_ops.decompositions()

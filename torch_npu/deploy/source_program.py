@@ -134,7 +134,7 @@ class SourceProgram:
                 continue
             value = node.meta["val"]
             is_tensor = isinstance(value, torch.Tensor)
-            if not is_tensor and not isinstance(value, int | torch.SymInt):
+            if not is_tensor and not isinstance(value, int | torch.SymInt) and not data_symbols(value):
                 raise ValueError(f"{name} is computed, but is not a tensor or an integer.")
             self.structure["leaves"].append(("tensor" if is_tensor else "integer", len(self.results)))
             if is_tensor:

@@ -1,4 +1,4 @@
-"""Autocast for an estimate's meta tensors, which it does not reach. Each call is first tried on fake ones that it does."""
+"""Autocast for an estimate's meta tensors, which it does not reach. Each call is first tried on fake ones."""
 
 from collections.abc import Callable
 from typing import Any

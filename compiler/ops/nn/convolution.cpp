@@ -25,10 +25,10 @@ struct Layer {
     NPU_CHECK(weight.rank() >= 3 && input.rank() == weight.rank(),
               "Expected an input and a weight with the same number of dimensions, at least three, but got the input ",
               to_string(input.shape()), " and the weight ", to_string(weight.shape()));
-    NPU_SUPPORTS(input.size(1) > 0, "the input has no channels");
+    NPU_SUPPORTS(input.size(1) > 0 || (first == 0 && !is_transposed), "the input has no channels");
     NPU_CHECK(weight.size(0) > 0, "expected weight to be at least 1 at dimension 0, but got ",
               to_string(weight.shape()));
-    NPU_CHECK(input.count() > 0 || input.size(0) == 0,
+    NPU_CHECK(input.count() > 0 || input.size(0) == 0 || input.size(1) == 0,
               "Only zero batch or zero channel inputs are supported, but got input shape: ", to_string(input.shape()));
     require_same_type(input, weight);
     require_not_bool(input.dtype());
@@ -69,6 +69,11 @@ struct Layer {
 
 Value convolve(const Call& call) {
   const Layer layer(call, 0);
+  if (layer.input.size(1) == 0) {  // PyTorch gives no channels either.
+    Shape shape = layer.output_shape;
+    shape[1] = 0;
+    return zeros(call.graph, layer.input.dtype(), shape);
+  }
   Value output = layer.apply(layer.input, layer.output_shape, true);
   if (const std::optional<Value> bias = call.optional_tensor(2)) {
     NPU_CHECK(bias->shape() == Shape{output.size(1)}, "Given weight of size ", to_string(layer.weight.shape()),

@@ -1,6 +1,6 @@
-"""Writes the format 2 sample beside it, with the bits of some runs.
+"""Writes the format 2 samples beside it, with the bits of some runs.
 
-Once a release has written this format, the sample stands for files that people have, and is never made again.
+Once a release has written this format, the samples stand for files that people have, and are never made again.
 """
 
 from pathlib import Path
@@ -34,6 +34,21 @@ class Decode(Encode):
         return ((code + self.total) @ self.layer.weight)[index]
 
 
+class Search(nn.Module):
+    """It has a loop, a generator, the bits of a float, and a size that depends on the data."""
+
+    def forward(self, x):
+        (x,) = torch.while_loop(lambda x: x.abs().max() > 1, lambda x: (x / 2,), (x,))
+        kept = x[x > 0]
+        return kept + torch.rand_like(kept), x.view(torch.int32)
+
+
+def make_stages(path):
+    torch_npu.export(torch.export.export(Search(), (torch.randn(8),)), path)
+    model, inputs = torch_npu.load(path), [9 * torch.randn(8), -torch.ones(8), torch.ones(8)]
+    torch.save([{"inputs": (x,), "outputs": model(x)} for x in inputs], path.with_suffix(".pt"))
+
+
 def export(path):
     layer, total = nn.Linear(48, 32), torch.rand(32)
     rows = [{0: torch.export.Dim.DYNAMIC(max=16)}, None]
@@ -59,3 +74,4 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     export(HERE / "codec.npu")
     record(HERE / "codec.npu")
+    make_stages(HERE / "stages.npu")

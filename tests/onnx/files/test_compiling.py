@@ -85,11 +85,11 @@ def test_a_mistyped_dimension_is_refused(text):
 def test_a_refusal_lists_every_node_and_keeps_the_old_file(save):
     Path("model.npu").write_text("old")
     text = """g (float[4] x) => (int64[1, ?] y, float[4] z) <float[4] t> {
-        [first] t = own.Odd(x) u = Relu(t) ["\x1b[2J"] y = NonZero(u) z = NoSuchOp(x) }"""
+        [first] t = own.Odd(x) u = Relu(t) ["\x1b[2J"] y = Unique(u) z = NoSuchOp(x) }"""
     with pytest.raises(RuntimeError, match=r"^3 node\(s\) of model.onnx") as caught:
         torch_npu.export(save(text), "model.npu")
     named = [line.partition(": ")[0].strip() for line in str(caught.value).splitlines()[1:4]]
-    assert named == ["first (own.Odd)", r"\x1b[2J (NonZero)", "NoSuchOp_3 (NoSuchOp)"]
+    assert named == ["first (own.Odd)", r"\x1b[2J (Unique)", "NoSuchOp_3 (NoSuchOp)"]
     assert sorted(os.listdir()) == ["model.npu", "model.onnx"]
     assert Path("model.npu").read_text() == "old"
 

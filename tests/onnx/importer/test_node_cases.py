@@ -12,7 +12,18 @@ from torch_npu._C import onnx as native
 STRIDE = 3  # Of each operator's cases. All of them take a minute.
 DEVICE_TYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"}
 # Some of their cases have a setting or a type that docs/reference/onnx-operators.md lists as a limit.
-PARTLY_SUPPORTED = {"CausalConvWithState", "Col2Im", "Dropout", "If", "LSTM", "Pad", "ScatterElements", "ScatterND"}
+PARTLY_SUPPORTED = {
+    "CausalConvWithState",
+    "Col2Im",
+    "Dropout",
+    "If",
+    "Loop",
+    "LSTM",
+    "Scan",
+    "Pad",
+    "ScatterElements",
+    "ScatterND",
+}
 # It counts the part of a window that hangs over the padding, which ONNX Runtime and PyTorch do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 

@@ -30,8 +30,8 @@ def graph_of(*nodes, opset=21, inputs=(("x", FLOAT, [2, 3]),)):
         (("Softmax", ["x"], ["y"], {"axis": 2}), "has no axis 2"),
         (("Cast", ["x"], ["y"], {"to": 13}), "the NPU has no uint64"),
         (("Reshape", ["x", "x"], ["y"], {}), "its input 'x' decides a shape or a setting, but depends on the data"),
-        (("NonZero", ["x"], ["y"], {}), "the size of its output depends on the data"),
-        (("Loop", ["x"], ["y"], {}), "does not run loops"),
+        (("RandomNormalLike", ["x"], ["y"], {}), "it draws random numbers"),
+        (("Loop", [], ["y"], {}), "it would never end"),
         (("Frobnicate", ["x"], ["y"], {}), "does not have this operator"),
     ],
 )
@@ -46,10 +46,10 @@ def test_an_opset_from_the_future_is_refused():
 
 
 def test_every_refused_node_is_listed_and_no_other():
-    nodes = [("Unique", ["x"], ["a"], {}), ("Relu", ["a"], ["b"], {}), ("NonZero", ["b"], ["y"], {})]
+    nodes = [("Unique", ["x"], ["a"], {}), ("Relu", ["a"], ["b"], {}), ("Bernoulli", ["b"], ["y"], {})]
     with pytest.raises(compiler.Refusal) as refusal:
         native.import_graph(graph_of(*nodes), {})
-    assert re.findall(r"\((\w+)\)", str(refusal.value)) == ["Unique", "NonZero"]
+    assert re.findall(r"\((\w+)\)", str(refusal.value)) == ["Unique", "Bernoulli"]
 
 
 def test_a_dynamic_axis_needs_a_range():

@@ -7,6 +7,7 @@ from torch.export import ExportedProgram
 
 from torch_npu._kernels import scaled_products
 from torch_npu.compiler.export_forms import (
+    composites,
     diagonals,
     experts,
     negative_views,
@@ -18,6 +19,6 @@ from torch_npu.compiler.export_forms import (
 
 
 def decompositions(program: ExportedProgram | None) -> dict[Any, Callable[..., Any]]:
-    families = diagonals, experts, negative_views, recurrences, resizes, solvers
+    families = composites, diagonals, experts, negative_views, recurrences, resizes, solvers
     table = {op: function for family in families for op, function in family.decompositions().items()}
     return table | scaled_products.KERNELS | strided_views.decompositions(program)

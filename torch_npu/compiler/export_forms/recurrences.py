@@ -25,6 +25,7 @@ def _shapes(sequence: torch.Tensor, first: Any, _weights: Any, *settings: Any) -
 
 for _name in ("lstm", "gru"):
     torch.library.register_fake(f"npu::{_name}", _shapes, lib=_library)
+    _library.impl(_name, getattr(_aten, _name).input, "CompositeExplicitAutograd")
 
 
 def _layer(whole: Any, unrolled: Callable[..., Any], sequence: torch.Tensor, *rest: Any) -> Any:

@@ -21,6 +21,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     definite, regular = "the matrix is positive definite", "the matrix is not singular"
     return {
         _aten.linalg_cholesky.default: functools.partial(_checked, torch.linalg.cholesky_ex, definite),
+        _aten.cholesky.default: lambda a, upper=False: _checked(torch.linalg.cholesky_ex, definite, a, upper=upper),
         _aten.linalg_inv.default: functools.partial(_checked, torch.linalg.inv_ex, regular),
         _aten.inverse.default: functools.partial(_checked, torch.linalg.inv_ex, regular),
         _aten.linalg_solve.default: functools.partial(_checked, torch.linalg.solve_ex, regular),

@@ -20,9 +20,10 @@ from torch_npu.compiler.fx.nodes import (
     tensors_of,
 )
 from torch_npu.compiler.fx.support import refusals
-from torch_npu.compiler.fx.whole_program import ProgramImporter, all_calls_in, needs_a_whole_program
+from torch_npu.compiler.fx.whole_program import WHOLE_PROGRAM_OPS, ProgramImporter, all_calls_in, needs_a_whole_program
 
 __all__ = [
+    "WHOLE_PROGRAM_OPS",
     "Importer",
     "ProgramImporter",
     "SourceEntry",

@@ -84,8 +84,10 @@ def _distinct(importer: "ProgramImporter", node: Node, x: Node, sorts: bool) -> 
     ]
 
 
-def _unique(importer: "ProgramImporter", node: Node, x: Node, *_flags: bool, **_named: bool) -> list[Any]:
+def _unique(importer: "ProgramImporter", node: Node, x: Node, *settings: Any) -> list[Any]:
     """A result that was not asked for has no elements."""
+    if node.target is _aten.unique_consecutive.default and settings[2:] not in ((), (None,)):
+        raise native.Refusal("a file can find the distinct elements of a tensor, but not its distinct slices")
     results = _distinct(importer, node, x, sorts=node.target is not _aten.unique_consecutive.default)
     nothing = importer.module.call("zeros", [[0], torch.int64])
     is_empty = [
@@ -131,12 +133,10 @@ def recorder_of(node: Node) -> Callable[..., Any] | None:
         count = tensors_of(node.args[2])[0].numel()  # type: ignore[arg-type]
         fills = type(count) is int and count == 1 and not any(node.args[3:])
         return None if fills and sum(index is not None for index in indices) == 1 else _index_put
-    if node.target is _aten.unique_consecutive.default and node.args[3:] not in ((), (None,)):
-        return None
-    return _suppress_boxes if str(node.target) == "torchvision.nms.default" else _RECORDERS.get(node.target)
+    return _suppress_boxes if str(node.target) == "torchvision.nms.default" else RECORDERS.get(node.target)
 
 
-_RECORDERS: dict[object, Callable[..., native.Ref | list[Any]]] = {
+RECORDERS: dict[object, Callable[..., native.Ref | list[Any]]] = {
     _aten.nonzero.default: _nonzero,
     _aten.masked_select.default: _masked_select,
     _aten._unique.default: _unique,

@@ -1,4 +1,4 @@
-"""The importer of a program that has no Python to go back to. It also takes loops, branches, and what the data sizes."""
+"""The importer of a program with no Python to go back to. It also takes loops, branches, and what the data sizes."""
 
 import operator
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 
 from torch_npu._C import compiler as native
 from torch_npu.compat.private_compile import expression_of, range_of
-from torch_npu.compiler.fx import control_flow, counted, data_numbers, nodes
+from torch_npu.compiler.fx import control_flow, counted, data_numbers, draws, nodes
 from torch_npu.compiler.fx.arithmetic import SIZE_CHECK, is_arithmetic
 from torch_npu.compiler.fx.importer import Importer
 
@@ -17,6 +17,7 @@ _aten = torch.ops.aten
 # They hold by construction.
 _IDLE_OPS = (_aten._assert_tensor_metadata.default, _aten.sym_constrain_range_for_size.default)
 _READS = (_aten.item.default, _aten._local_scalar_dense.default)
+WHOLE_PROGRAM_OPS = frozenset({*control_flow.RECORDERS, *_READS, *draws.OPS, *counted.RECORDERS})
 _UNBOUNDED = 1 << 48
 
 
@@ -36,7 +37,7 @@ def all_calls_in(graph: Graph) -> Iterator[Node]:
 
 
 def needs_a_whole_program(node: Node) -> bool:
-    return node.target in control_flow.RECORDERS or node.target in _READS or counted.recorder_of(node) is not None
+    return node.target in WHOLE_PROGRAM_OPS or counted.recorder_of(node) is not None
 
 
 def _asserted_bound(number: Node) -> Node | None:
@@ -76,6 +77,8 @@ class ProgramImporter(Importer):
             return self.from_tensor(node, self.operand(node.args[0]))
         if recorder := control_flow.RECORDERS.get(node.target) or counted.recorder_of(node):
             return recorder(self, node, *node.args, **node.kwargs)
+        if node.target in draws.OPS:
+            return draws.record(self, node)
         if data_numbers.is_placed_by_data(node, self.on_device):
             return data_numbers.record_by_index(self, node)
         if is_arithmetic(node) and not self.on_device.isdisjoint(node.all_input_nodes):
