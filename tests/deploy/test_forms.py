@@ -55,7 +55,7 @@ FUNCTIONS = {
         (x > 0).view(torch.int64),
     ),
     "no channels": lambda x: torch.conv1d(x[None, :0], x[:3, :0, None]),
-    "least squares": lambda x: linalg.lstsq(x[:, :3], x).solution,
+    "tensor's inverse": lambda x: linalg.tensorinv(x.view(2, 4, 8)),
     "copies of views": lambda x: (x.narrow_copy(1, 2, 3), torch.permute_copy(x, (1, 0)), *torch.unbind_copy(x, 1)),
     "signs and distances": lambda x: (x.copysign(-0.0), x.int().copysign(2), x.dist(x.T, 3)),
     "powers of two": lambda x: (x.ldexp(x), (x * 1e-30).ldexp(torch.arange(140, 148)), x.ldexp(-2000 * x.abs().int())),

@@ -163,10 +163,10 @@ def test_a_guard_that_cannot_be_expressed_is_refused(path):
 def test_a_recurrent_layer_does_not_fix_a_dynamic_length_without_a_word(path, kind, allowing_loops):
     with allowing_loops():
         program = torch.export.export(kind(2, 3), (torch.ones(3, 2),), dynamic_shapes=[{0: Dim("steps", max=20)}])
-    with pytest.raises(RuntimeError, match=r"input.shape\[0\] was exported as dynamic.*example's 3"):
-        torch_npu.quantize(program, "int8-weights")
     torch_npu.export(program, path)
     assert torch_npu.load(path)(torch.ones(7, 2))[0].shape == (7, 3)
+    with pytest.raises(RuntimeError, match=r"input.shape\[0\] was exported as dynamic.*example's 3"):
+        torch_npu.quantize(program, "int8-weights")
 
 
 def test_squeeze_drops_a_dynamic_batch_of_one_as_eager_mode_does(deploy, npu_run):

@@ -68,11 +68,7 @@ def test_a_product_has_both_gradients(layout):
         torch.sparse.mm(sparse, dense).square().sum().backward()
         return torch.cat([sparse.grad.to_dense().flatten(), dense.grad.flatten()])
 
-    agree(
-        gradients,
-        holed(6, 5).to_sparse(layout=layout) / 9 if layout == torch.sparse_coo else (holed(6, 5) / 9).to_sparse_csr(),
-        torch.randn(5, 3),
-    )
+    agree(gradients, (holed(6, 5) / 9).to_sparse(layout=layout), torch.randn(5, 3))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[:2])

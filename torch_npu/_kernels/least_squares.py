@@ -10,7 +10,7 @@ _lstsq = torch.ops.aten.linalg_lstsq
 Results = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
-def is_served(a: Tensor, b: Tensor, driver: str | None) -> bool:
+def _is_served(a: Tensor, b: Tensor, driver: str | None) -> bool:
     """The other drivers give singular values. PyTorch's own kernel words the errors."""
     is_vector = b.dim() == 1 or b.shape == a.shape[:-1]
     fits = a.dim() >= 2 and a.dim() == b.dim() + is_vector and b.shape[-1 if is_vector else -2] == a.shape[-2]
@@ -18,7 +18,7 @@ def is_served(a: Tensor, b: Tensor, driver: str | None) -> bool:
     return fits and is_real and (driver or "gelsy").lower() in ("gels", "gelsy") and a.numel() > 0 and b.numel() > 0
 
 
-def solve(a: Tensor, b: Tensor, rcond: float | None, driver: str | None) -> tuple[Results, Tensor]:
+def _solve(a: Tensor, b: Tensor, rcond: float | None, driver: str | None) -> tuple[Results, Tensor]:
     """Also gives whether they hold: ``gels`` takes the rank on trust, and ``gelsy`` must be clear of its threshold."""
     is_vector = b.dim() < a.dim()
     right = b.unsqueeze(-1) if is_vector else b
@@ -42,8 +42,8 @@ def solve(a: Tensor, b: Tensor, rcond: float | None, driver: str | None) -> tupl
 
 
 def _eager(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Results:
-    if is_served(a, b, driver) and a.device == b.device:
-        results, holds = solve(a, b, rcond, driver)
+    if _is_served(a, b, driver) and a.device == b.device:
+        results, holds = _solve(a, b, rcond, driver)
         if holds:
             return results
     real = a.dtype.to_real()

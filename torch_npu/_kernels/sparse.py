@@ -14,12 +14,13 @@ _aten = torch.ops.aten
 _FUNCTIONS = "abs neg sign sqrt relu tanh sin expm1 log1p round floor ceil trunc"
 _OF_ANY_LAYOUT = f"""
     empty.memory_format empty_like clone copy_ zero_ resize_as_sparse_ sparse_dim dense_dim _nnz values sum isnan
-    _to_dense _to_sparse _to_sparse.sparse_dim _to_sparse_csr _to_sparse_csc add.Tensor add_.Tensor
+    _to_dense _to_sparse.sparse_dim add.Tensor add_.Tensor mul.Tensor mul_.Tensor
     {" ".join(f"{name} {name}_" for name in _FUNCTIONS.split())}"""
 _OF_COO = """
     _sparse_coo_tensor_with_dims _sparse_coo_tensor_with_dims_and_tensors sparse_resize_ sparse_resize_and_clear_
     _dimI _dimV is_coalesced _coalesced_ _indices _values indices copy_sparse_to_sparse_ zeros.out unsqueeze permute
-    sub.Tensor sub_.Tensor sub.out mul.Tensor mul_.Tensor div.Tensor div_.Tensor div.out pow.Tensor_Scalar"""
+    sub.Tensor sub_.Tensor sub.out div.Tensor div_.Tensor div.out pow.Tensor_Scalar
+    _to_sparse _to_sparse_csr _to_sparse_csc"""
 _OF_COMPRESSED = "resize_ crow_indices col_indices ccol_indices row_indices mul.Scalar mul_.Scalar"
 _OF_DENSE = "_to_sparse _to_sparse.sparse_dim _to_sparse_csr _to_sparse_csc"
 
@@ -48,6 +49,12 @@ def _expand(starts: Tensor, columns: Tensor, *, out_int32: bool = False, transpo
     return torch.stack(both[::-1] if transpose else both).to(torch.int32 if out_int32 else torch.int64)
 
 
+def _convert(x: Tensor, dense_dim: int | None = None, *, layout: Any = None, blocksize: Any = None) -> Tensor:
+    """Of a compressed tensor, through COO."""
+    listed: Tensor = generic_kernel("_to_sparse", "SparseCsrCPU", x)
+    return listed.to_sparse(layout=layout, blocksize=blocksize, dense_dim=dense_dim)
+
+
 def _refuse(op: Any, *_args: object, **_kwargs: object) -> None:
     raise NotImplementedError(f"The NPU cannot run {op} on sparse tensors. Use to_dense(), or move them to the CPU.")
 
@@ -66,6 +73,8 @@ def register(library: torch.library.Library) -> torch.library.Library:
         refusals.fallback(_refuse, key)
         for name, kernel in sparse_arithmetic.KERNELS.items():
             library.impl(name, kernel, key)
+    for suffix, layout in (("", None), ("_csr", torch.sparse_csr), ("_csc", torch.sparse_csc)):
+        library.impl(f"_to_sparse{suffix}", functools.partial(_convert, layout=layout), "SparseCsrPrivateUse1")
     library.impl("_coalesce", _coalesce, "SparsePrivateUse1")
     library.impl("_convert_indices_from_coo_to_csr", _compress, "PrivateUse1")
     library.impl("_convert_indices_from_csr_to_coo", _expand, "PrivateUse1")

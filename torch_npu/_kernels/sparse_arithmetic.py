@@ -106,6 +106,15 @@ def _addmv(base: Tensor, matrix: Tensor, vector: Tensor, **factors: Any) -> Tens
     return _addmm(base.unsqueeze(-1), matrix, vector.unsqueeze(1), **factors).squeeze(1)
 
 
+def _sampled_addmm(base: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """The product at the base's entries alone."""
+    if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0] or base.shape != (a.shape[0], b.shape[1]):
+        raise RuntimeError(f"The matrices {list(a.shape)} and {list(b.shape)} have no product of {list(base.shape)}")
+    indices, values = _entries(base)
+    product = (a[indices[0]] * b.t()[indices[1]]).sum(1) * alpha
+    return _like(base, indices, product if beta == 0 else product.add_(values, alpha=beta))
+
+
 def _writing(kernel: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda *args, out, **kwargs: _into(out, kernel(*args, **kwargs))
 
@@ -120,4 +129,5 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
     "addmm": _addmm,
     "addmm.out": _writing(_addmm),
     "addmv": _addmv,
+    "sparse_sampled_addmm": _sampled_addmm,
 }

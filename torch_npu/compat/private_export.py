@@ -95,6 +95,8 @@ def _without_inner_literals(program: ExportedProgram) -> Iterator[None]:
                     graph.erase_node(node)
             restoring.callback(setattr, module, "graph", module.graph)
             module.graph = graph
+            restoring.callback(module._buffers.update, dict(module._buffers))
+            module._buffers.clear()
         yield
 
 

@@ -34,7 +34,7 @@ def test_a_loop_that_ends_early_stacks_only_its_passes(make_file, start):
         """(float[1] x) => (float[1] last, float[?, 1] all) {
             is_small = Less(x, limit)
             last, all = Loop(most, is_small, x) <
-                body = b (int64 i, bool go, float[1] a) => (bool on, float[1] next, float[1] row) {
+                body = b (int64 i, bool[1] go, float[1] a) => (bool[1] on, float[1] next, float[1] row) {
                 next = Add(a, a)  on = Less(next, limit)  place = Cast <to = 1> (i)  row = Mul(a, place) }> }""",
         limit=100.0,
         most=np.int64(10),

@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 
-from torch_npu._kernels import least_squares
-
 _aten = torch.ops.aten
 
 
@@ -26,7 +24,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         _aten.inverse.default: functools.partial(_checked, torch.linalg.inv_ex, regular),
         _aten.linalg_solve.default: functools.partial(_checked, torch.linalg.solve_ex, regular),
         _aten.linalg_lu_factor.default: functools.partial(_checked, torch.linalg.lu_factor_ex, regular),
-        _aten.linalg_lstsq.default: _least_squares,
+        _aten.linalg_tensorinv.default: _tensor_inverse,
         _aten.cholesky_solve.default: _cholesky_solve,
     }
 
@@ -36,9 +34,6 @@ def _cholesky_solve(right: torch.Tensor, factor: torch.Tensor, upper: bool = Fal
     return _aten._cholesky_solve_helper(*(x.expand(*batch, *x.shape[-2:]) for x in (right, factor)), upper)
 
 
-def _least_squares(a: torch.Tensor, b: torch.Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
-    if not least_squares.is_served(a, b, driver):
-        return NotImplemented
-    results, holds = least_squares.solve(a, b, rcond, driver)
-    _aten._assert_async.msg(holds, "the matrix has full rank")
-    return results
+def _tensor_inverse(x: torch.Tensor, ind: int = 2) -> Any:
+    inverse = torch.linalg.inv(x.flatten(ind).flatten(0, ind - 1))
+    return inverse.reshape(*x.shape[ind:], *x.shape[:ind])
