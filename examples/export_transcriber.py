@@ -58,7 +58,7 @@ class Transcriber(torch.nn.Module):
         start = len(self.prompt)
 
         def goes_on(place: Tensor, tokens: Tensor, *caches: Tensor) -> Tensor:
-            return (place < MOST_TOKENS - 1) & (tokens[place] != self.end)
+            return ((place < MOST_TOKENS - 1) & (tokens[place] != self.end)).squeeze()
 
         def step(place: Tensor, tokens: Tensor, *caches: Tensor) -> tuple[Tensor, ...]:
             x = (self.decoder.embed_tokens(tokens[place]) + self.decoder.embed_positions.weight[place])[None]

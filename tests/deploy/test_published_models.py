@@ -1,5 +1,6 @@
 """Published models, from the file in Python, in npu-run and in C."""
 
+import importlib
 import json
 import runpy
 import subprocess
@@ -41,8 +42,9 @@ def spoken(phonemes):
 
 
 @torch.no_grad()
-def test_whisper_goes_from_audio_to_tokens_in_one_file(tmp_path, npu_run):
-    example = runpy.run_path(str(EXAMPLES / "export_transcriber.py"))
+def test_whisper_goes_from_audio_to_tokens_in_one_file(tmp_path, npu_run, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    example = vars(importlib.import_module("export_transcriber"))  # Tracing a loop imports the module of its body.
     example["main"](tmp_path)
     audio = spoken("ðə wˈɛðɚ ɪz vˈɛɹi nˈaɪs tədˈeɪ.")  # noqa: RUF001
     (tokens,) = npu_run(audio, model=tmp_path / "whisper.npu")

@@ -54,7 +54,7 @@ class Transform {
   }
 
  private:
-  static constexpr int64_t kGroup = 64 / sizeof(T);
+  static constexpr int64_t kGroup = simd::kGroupOf<T>;
   using Planes = simd::Planes<T>;
   using Rows = std::array<T*, kGroup>;
 
@@ -73,7 +73,7 @@ class Transform {
     if (has_real_result_) {
       std::fill_n(data.imaginary, Group, 0);
       if (is_halved_) std::fill_n(data.imaginary + length_ / 2 * Group, Group, 0);
-      is_halved_ ? combine<Group>(data, 1) : mirror<Group>(data);
+      is_halved_ ? kernels_.combine_ends(data, length_ / 2, Group, turns_.data(), 1) : mirror<Group>(data);
     }
     const Planes result = plan_.run(data, spare, Group);
     const int64_t out_step = fourier_.out.strides[fourier_.out.rank() - 2];
@@ -81,7 +81,7 @@ class Transform {
     if (has_real_result_) return write<Group>({result.real, result.real}, writes_, out_step, 0, 1, to);
     if (is_halved_) {
       for (T* part : {result.real, result.imaginary}) std::copy_n(part, Group, part + length_ / 2 * Group);
-      combine<Group>(result, -1);
+      kernels_.combine_ends(result, length_ / 2, Group, turns_.data(), -1);
     }
     const int64_t part_step = fourier_.out.strides.back();
     const int64_t direct = is_halved_ ? std::min(writes_, length_ / 2 + 1) : writes_;
@@ -97,7 +97,9 @@ class Transform {
   template <int64_t Group>
   void read(const Rows& from, int64_t count, int64_t step, int64_t part_step, T imaginary_sign, Planes to) const {
     if (has_real_source_ && !is_halved_) part_step = 0;
-    for (int64_t first = 0; first < count; first += kGroup) {
+    const bool is_packed = Group > 1 && step == 2 && part_step == 1;
+    const int64_t done = is_packed ? kernels_.read_rows(from.data(), count, imaginary_sign, to) : 0;
+    for (int64_t first = done; first < count; first += kGroup) {
       for (int64_t row = 0; row < Group; ++row) {
         const T* const source = from[row];
         for (int64_t k = first; k < std::min(count, first + kGroup); ++k) {
@@ -111,7 +113,9 @@ class Transform {
   template <int64_t Group>
   void write(Planes from, int64_t count, int64_t step, int64_t part_step, T imaginary_sign, const Rows& to) const {
     const T scale = scale_;
-    for (int64_t first = 0; first < count; first += kGroup) {
+    const bool is_packed = Group > 1 && step == 2 && part_step == 1;
+    const int64_t done = is_packed ? kernels_.write_rows(from, count, {scale, scale * imaginary_sign}, to.data()) : 0;
+    for (int64_t first = done; first < count; first += kGroup) {
       for (int64_t row = 0; row < Group; ++row) {
         T* const result = to[row];
         for (int64_t k = first; k < std::min(count, first + kGroup); ++k) {
@@ -133,35 +137,6 @@ class Transform {
     }
   }
 
-  // Between the terms of a real row and those of its even and odd elements as one complex row. With `m` the conjugate
-  // of the term at the other end, a term `z` becomes `z + m + direction * i * turn * (z - m)`, halved on the way out.
-  template <int64_t Group>
-  void combine(Planes data, T direction) const {
-    const T factor = direction < 0 ? 0.5 : 1;
-    for (int64_t low = 0, high = length_ / 2; low <= high; ++low, --high) {
-      const T turn_re = -direction * turns_[low].imag();
-      const T turn_im = direction * turns_[low].real();
-      std::array<std::array<T, Group>, 4> parts;
-      const std::array<T*, 4> places{data.real + low * Group, data.imaginary + low * Group, data.real + high * Group,
-                                     data.imaginary + high * Group};
-      for (int part = 0; part < 4; ++part) std::copy_n(places[part], Group, parts[part].begin());
-      auto& [low_re, low_im, high_re, high_im] = parts;
-      for (int64_t row = 0; row < Group; ++row) {
-        const T sum_re = low_re[row] + high_re[row];
-        const T sum_im = low_im[row] - high_im[row];
-        const T rest_re = low_re[row] - high_re[row];
-        const T rest_im = low_im[row] + high_im[row];
-        const T turned_re = rest_re * turn_re - rest_im * turn_im;
-        const T turned_im = rest_re * turn_im + rest_im * turn_re;
-        low_re[row] = (sum_re + turned_re) * factor;
-        low_im[row] = (sum_im + turned_im) * factor;
-        high_re[row] = (sum_re - turned_re) * factor;
-        high_im[row] = (turned_im - sum_im) * factor;
-      }
-      for (int part = 0; part < 4; ++part) std::ranges::copy(parts[part], places[part]);
-    }
-  }
-
   isa::Fourier fourier_;
   int64_t reads_;
   int64_t writes_;
@@ -170,6 +145,7 @@ class Transform {
   int64_t length_;
   bool is_halved_;
   T scale_;
+  simd::NumericKernels<T> kernels_ = simd::numeric_kernels<T>();
   FourierPlan<T> plan_;
   std::vector<std::complex<T>> turns_;
 };

@@ -10,6 +10,7 @@ namespace {
 // None if the length has a factor that is too large.
 std::vector<int> radices_of(int64_t length) {
   std::vector<int> radices;
+  for (; length % 8 == 0 && length % 32 != 16; length /= 8) radices.push_back(8);
   for (; length % 4 == 0; length /= 4) radices.push_back(4);
   for (int radix = 2; radix <= simd::kGreatestRadix; ++radix) {
     for (; length % radix == 0; length /= radix) radices.push_back(radix);

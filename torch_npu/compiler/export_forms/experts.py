@@ -29,7 +29,8 @@ def _by_expert(rows: torch.Tensor, weights: torch.Tensor, offs: torch.Tensor) ->
     owners = _group_of(blocks, block_ends)
     places = torch.arange(blocks * height, device=rows.device).view(blocks, height)
     sources = (places - shifts[owners].unsqueeze(1)).clamp(max=count - 1)
-    products = torch.bmm(rows[sources], weights[owners]).flatten(0, 1)
+    chosen = weights.mT[owners].mT if weights.stride(1) == 1 else weights[owners]  # In the order that they are stored.
+    products = torch.bmm(rows[sources], chosen).flatten(0, 1)
     own = torch.arange(count, device=rows.device)
     is_used = own < ends[-1]
     return torch.where(is_used.unsqueeze(1), products[(own + shifts[_group_of(count, ends)]) * is_used], 0)

@@ -1,5 +1,7 @@
 #include "device_model/engines/host/simd/numeric_kernels.h"
 
+#include <numbers>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "device_model/engines/host/simd/numeric_kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -31,6 +33,17 @@ HWY_INLINE void small_transform(D d, V* re, V* im, int radix, const std::complex
     re[2] = re[1], im[2] = im[1];
     re[1] = even_re + odd_im, im[1] = even_im - odd_re;
     re[3] = even_re - odd_im, im[3] = even_im + odd_re;
+  } else if constexpr (Radix == 8) {
+    for (int k = 0; k < 4; ++k) cross(re[k], re[k + 4]), cross(im[k], im[k + 4]);
+    const V diagonal = hn::Set(d, std::numbers::sqrt2_v<T> / 2);
+    V odd_re[4] = {re[4], (re[5] + im[5]) * diagonal, im[6], (im[7] - re[7]) * diagonal};
+    V odd_im[4] = {im[4], (im[5] - re[5]) * diagonal, hn::Neg(re[6]), (re[7] + im[7]) * hn::Neg(diagonal)};
+    small_transform<4>(d, re, im, 4, roots, root_step);
+    small_transform<4>(d, odd_re, odd_im, 4, roots, root_step);
+    for (int k = 3; k >= 0; --k) {
+      re[2 * k] = re[k], re[2 * k + 1] = odd_re[k];
+      im[2 * k] = im[k], im[2 * k + 1] = odd_im[k];
+    }
   } else {
     // Terms k and radix - k share their cosines, and have opposite sines.
     constexpr int kRoom = Radix == 0 ? kGreatestRadix : Radix;
@@ -83,6 +96,7 @@ HWY_NOINLINE void butterflies_of(D d, const Butterflies<T> pass, Planes<T> from,
 
 template <class D, class T>
 void butterflies_in(D d, const Butterflies<T>& pass, Planes<T> from, Planes<T> to) {
+  if (pass.radix == 8) return butterflies_of<8>(d, pass, from, to);
   if (pass.radix == 4) return butterflies_of<4>(d, pass, from, to);
   if (pass.radix == 2) return butterflies_of<2>(d, pass, from, to);
   if (pass.radix == 3) return butterflies_of<3>(d, pass, from, to);
@@ -95,6 +109,95 @@ void butterflies(const Butterflies<T>& pass, Planes<T> from, Planes<T> to) {
   const hn::ScalableTag<T> whole;
   if (pass.run % hn::Lanes(whole) == 0) return butterflies_in(whole, pass, from, to);
   butterflies_in(hn::CappedTag<T, 1>(), pass, from, to);
+}
+
+template <class D, class V, size_t Lanes>
+HWY_INLINE void transpose_square([[maybe_unused]] D d, [[maybe_unused]] V (&rows)[Lanes]) {
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 4
+  for (size_t width = 1; width < Lanes; width *= 2) {
+    V mixed[Lanes];
+#pragma GCC unroll 8
+    for (size_t pair = 0; pair < Lanes / 2; ++pair) {
+      mixed[pair] = hn::ConcatEven(d, rows[2 * pair + 1], rows[2 * pair]);
+      mixed[pair + Lanes / 2] = hn::ConcatOdd(d, rows[2 * pair + 1], rows[2 * pair]);
+    }
+#pragma GCC unroll 16
+    for (size_t row = 0; row < Lanes; ++row) rows[row] = mixed[row];
+  }
+#endif
+}
+
+template <class T>
+int64_t read_rows(const T* const* rows, int64_t count, T imaginary_factor, Planes<T> to) {
+  constexpr hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const int64_t whole = kLanes == 1 ? 0 : 2 * count / kLanes * kLanes;
+  for (int64_t at = 0; at < whole; at += kLanes) {
+    for (int64_t first = 0; first < kGroupOf<T>; first += kLanes) {
+      hn::Vec<decltype(d)> square[kLanes];
+#pragma GCC unroll 16
+      for (int64_t row = 0; row < kLanes; ++row) square[row] = hn::LoadU(d, rows[first + row] + at);
+      transpose_square(d, square);
+#pragma GCC unroll 8
+      for (int64_t k = 0; k < kLanes / 2; ++k) {
+        const int64_t place = (at / 2 + k) * kGroupOf<T> + first;
+        hn::StoreU(square[2 * k], d, to.real + place);
+        hn::StoreU(square[2 * k + 1] * hn::Set(d, imaginary_factor), d, to.imaginary + place);
+      }
+    }
+  }
+  return whole / 2;
+}
+
+template <class T>
+int64_t write_rows(Planes<T> from, int64_t count, std::complex<T> factors, T* const* rows) {
+  constexpr hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const int64_t whole = kLanes == 1 ? 0 : 2 * count / kLanes * kLanes;
+  for (int64_t at = 0; at < whole; at += kLanes) {
+    for (int64_t first = 0; first < kGroupOf<T>; first += kLanes) {
+      hn::Vec<decltype(d)> square[kLanes];
+#pragma GCC unroll 8
+      for (int64_t k = 0; k < kLanes / 2; ++k) {
+        const int64_t place = (at / 2 + k) * kGroupOf<T> + first;
+        square[2 * k] = hn::LoadU(d, from.real + place) * hn::Set(d, factors.real());
+        square[2 * k + 1] = hn::LoadU(d, from.imaginary + place) * hn::Set(d, factors.imag()) + hn::Zero(d);
+      }
+      transpose_square(d, square);
+#pragma GCC unroll 16
+      for (int64_t row = 0; row < kLanes; ++row) hn::StoreU(square[row], d, rows[first + row] + at);
+    }
+  }
+  return whole / 2;
+}
+
+template <class D, class T>
+void combine_ends_in(D d, Planes<T> data, int64_t half, int64_t run, const std::complex<T>* turns, T direction) {
+  using V = hn::Vec<D>;
+  const V factor = hn::Set(d, direction < 0 ? T{0.5} : T{1});
+  for (int64_t k = 0; 2 * k <= half; ++k) {
+    const V turn_re = hn::Set(d, -direction * turns[k].imag()), turn_im = hn::Set(d, direction * turns[k].real());
+    for (int64_t at = 0; at < run; at += hn::Lanes(d)) {
+      const int64_t low = k * run + at, high = (half - k) * run + at;
+      const V low_re = hn::LoadU(d, data.real + low), low_im = hn::LoadU(d, data.imaginary + low);
+      const V high_re = hn::LoadU(d, data.real + high), high_im = hn::LoadU(d, data.imaginary + high);
+      const V sum_re = low_re + high_re, sum_im = low_im - high_im;
+      const V rest_re = low_re - high_re, rest_im = low_im + high_im;
+      const V turned_re = rest_re * turn_re - rest_im * turn_im, turned_im = rest_re * turn_im + rest_im * turn_re;
+      hn::StoreU((sum_re + turned_re) * factor, d, data.real + low);
+      hn::StoreU((sum_im + turned_im) * factor, d, data.imaginary + low);
+      hn::StoreU((sum_re - turned_re) * factor, d, data.real + high);
+      hn::StoreU((turned_im - sum_im) * factor, d, data.imaginary + high);
+    }
+  }
+}
+
+template <class T>
+void combine_ends(Planes<T> data, int64_t half, int64_t run, const std::complex<T>* turns, T direction) {
+  const hn::ScalableTag<T> whole;
+  if (run % hn::Lanes(whole) == 0) return combine_ends_in(whole, data, half, run, turns, direction);
+  combine_ends_in(hn::CappedTag<T, 1>(), data, half, run, turns, direction);
 }
 
 // From `at` on, as far as whole steps of `Width` vectors go. Gives where it stopped.
@@ -147,8 +250,13 @@ void combine_rows(T* to, int64_t count, const T* rows, int64_t stride, const Spa
   combine_from<1>(hn::CappedTag<T, 1>(), at, to, count, rows, stride, factors);
 }
 
-NumericKernels<float> float_kernels() { return {butterflies<float>, subtract_rows<float>, combine_rows<float>}; }
-NumericKernels<double> double_kernels() { return {butterflies<double>, subtract_rows<double>, combine_rows<double>}; }
+template <class T>
+NumericKernels<T> kernels_of() {
+  return {butterflies<T>, read_rows<T>, write_rows<T>, combine_ends<T>, subtract_rows<T>, combine_rows<T>};
+}
+
+NumericKernels<float> float_kernels() { return kernels_of<float>(); }
+NumericKernels<double> double_kernels() { return kernels_of<double>(); }
 
 }  // namespace npu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
