@@ -1,4 +1,5 @@
 // The walk's way through If, Loop and Scan.
+#include <limits>
 #include <utility>
 
 #include "compiler/model/control_flow.h"
@@ -122,8 +123,8 @@ Arrays Walk::import_loop(const NodeView& view) {
   NPU_SUPPORTS(view.has(size_t{0}) || view.has(1), "it has no count and no condition, so it would never end");
   const std::optional<Array> limit = view.has(size_t{0}) ? std::optional(one_element(view[0])) : std::nullopt;
   const Array always = filled(recorder_, DType::kBool, {}, 1);
-  const auto goes_on = [&](const Array& passes, const Array& condition) {
-    const Array holds = view.has(1) ? condition : always;
+  // The body's condition counts even if the node has none: the standard says otherwise, but no runtime does.
+  const auto goes_on = [&](const Array& passes, const Array& holds) {
     return (limit ? passes.op("lt.Tensor", *limit).op("logical_and", holds) : holds).ref();
   };
   Arrays first{filled(recorder_, DType::kI64, {}, 0), view.has(1) ? one_element(view[1]) : always};
@@ -141,9 +142,10 @@ Arrays Walk::import_loop(const NodeView& view) {
   const bool is_bounded = limit && view[0].known() != nullptr;
   NPU_SUPPORTS(rows.empty() || is_bounded, "it stacks its passes' outputs, so its count must not depend on the data");
   const Scalar most = is_bounded ? greater_of(view.element(0), 0) : Scalar(0);
-  const bool makes_all =
-      is_bounded && (!view.has(1) || (view[1].literal() == 1.0 &&
-                                      (given[0].literal() == 1.0 || only_passes_condition(view.graph("body")))));
+  NPU_SUPPORTS(rows.empty() || most.example() <= std::numeric_limits<int32_t>::max(),
+               "it stacks its passes' outputs, so it needs a true count of them, and not one that stands for no limit");
+  const bool makes_all = is_bounded && (!view.has(1) || view[1].literal() == 1.0) &&
+                         (given[0].literal() == 1.0 || only_passes_condition(view.graph("body")));
   const Ref end = recorder_.call("npu::repeat", {loop, goes_on(next[0], next[1]), list_of_refs(next),
                                                  list_of_refs(rows), most.operand(), makes_all});
   --open_regions_;

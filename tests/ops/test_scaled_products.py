@@ -22,15 +22,13 @@ def codes(*shape, dtype=torch.float8_e4m3fn):
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
 @pytest.mark.parametrize("out_dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn])
-def test_one_scale_for_each_factor_is_as_on_the_cpu(dtype, out_dtype):
-    arguments = codes(5, 32, dtype=dtype), codes(16, 32).t(), torch.tensor(0.5), torch.tensor(0.25), torch.ones(16)
-    arguments += (torch.tensor(2.0),)
-    actual, expected = (
-        on_the_npu(torch._scaled_mm, *arguments, out_dtype=out_dtype),
-        torch._scaled_mm(*arguments, out_dtype=out_dtype),
-    )
+def test_one_scale_for_each_factor_and_one_for_a_narrow_result(dtype, out_dtype):
+    a, b = (torch.randint(-3, 4, shape).to(kind) for shape, kind in (((5, 32), dtype), ((16, 32), torch.float8_e4m3fn)))
+    scales = torch.tensor(0.5), torch.tensor(0.25)
+    actual = on_the_npu(torch._scaled_mm, a, b.t(), *scales, torch.ones(16), torch.tensor(2.0), out_dtype=out_dtype)
+    expected = (a.float() @ b.float().t() / 8 + 1) * (2 if out_dtype.itemsize == 1 else 1)
     assert actual.dtype == out_dtype
-    assert_close(actual.float(), expected.float(), rtol=0, atol=1e-5)
+    assert torch.equal(actual.float(), expected.to(out_dtype).float())
 
 
 @pytest.mark.parametrize(("left", "right"), [((1, 256), (256, 1)), ((1, 128), (128, 128)), ((128, 128), (128, 1))])

@@ -80,6 +80,9 @@ def test_sums_and_scaling(layout):
     agree(lambda a: -(a * 3).abs(), a)
     agree(lambda a, b: b.sparse_mask(a), a, torch.randn(6, 5))
     agree(torch.sum, a)
+    agree(torch.mul, a, b)
+    agree(torch.mul, a, torch.randn(6, 5))
+    agree(lambda c, a, b: c.clone().addmm_(a, b), torch.randn(6, 2), a, torch.randn(5, 2))
 
 
 @pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.SparseAdam, torch.optim.Adagrad])

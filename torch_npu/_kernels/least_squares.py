@@ -37,7 +37,7 @@ def _solve(a: Tensor, b: Tensor, rcond: float | None, driver: str | None) -> tup
         condition = (r.square().sum((-2, -1)) * inverse.square().sum((-2, -1))).sqrt()  # No less than the true one.
         least = torch.finfo(a.dtype).eps * max(rows, columns) if rcond is None else max(rcond, torch.finfo(a.dtype).eps)
         holds = (2 * least * condition < 1).all()
-        rank = rank.new_full(solution.shape[:-2], min(rows, columns))
+        rank = rank.new_full(a.shape[:-2], min(rows, columns))
     return (solution.squeeze(-1) if is_vector else solution.mT.contiguous().mT, residuals, rank, a.new_empty(0)), holds
 
 

@@ -98,7 +98,7 @@ def scaled_mm(
     left, right = _factors(a, b)
     result = _product(_scaled_by_shape(left, scale_a, False), _scaled_by_shape(right, scale_b, True), bias)
     dtype = out_dtype or a.dtype
-    return (result / scale_result.reshape(()) if scale_result is not None and dtype.itemsize == 1 else result).to(dtype)
+    return (result * scale_result.reshape(()) if scale_result is not None and dtype.itemsize == 1 else result).to(dtype)
 
 
 def _scaled_by_recipe(

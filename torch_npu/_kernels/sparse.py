@@ -27,10 +27,7 @@ _OF_DENSE = "_to_sparse _to_sparse.sparse_dim _to_sparse_csr _to_sparse_csc"
 
 def _coalesce(x: Tensor) -> Tensor:
     indices, values = x._indices(), x._values()
-    keys = indices.new_zeros(indices.shape[1])
-    for coordinate, size in zip(indices, x.shape, strict=False):
-        keys = keys * size + coordinate
-    distinct, places = keys.unique(return_inverse=True)
+    distinct, places = sparse_arithmetic.places_of(x).unique(return_inverse=True)
     merged = indices.new_zeros(len(indices), len(distinct)).index_copy_(1, places, indices)
     sums = values.new_zeros(len(distinct), *values.shape[1:]).index_add_(0, places, values)
     return torch.sparse_coo_tensor(merged, sums, x.shape, check_invariants=False, is_coalesced=True)

@@ -17,7 +17,17 @@ def _entries(x: Tensor) -> tuple[Tensor, Tensor]:
     return listed._indices(), listed._values()
 
 
+def places_of(x: Tensor) -> Tensor:
+    """Where each entry of a COO tensor would be among those of the dense one."""
+    places = x._indices().new_zeros(x._nnz())
+    for coordinate, size in zip(x._indices(), x.shape, strict=False):
+        places = places * size + coordinate
+    return places
+
+
 def _like(model: Tensor, indices: Tensor, values: Tensor, is_coalesced: bool = False) -> Tensor:
+    if model.layout in (torch.sparse_bsr, torch.sparse_bsc):
+        raise NotImplementedError("The NPU has no arithmetic on sparse blocks. Use to_sparse_csr().")
     listed = torch.sparse_coo_tensor(indices, values, model.shape, check_invariants=False, is_coalesced=is_coalesced)
     return listed if model.is_sparse else listed.to_sparse(layout=model.layout)
 
@@ -57,10 +67,22 @@ def _add(a: Tensor, b: Tensor, *, alpha: Any = 1, out: Tensor) -> Tensor:
     return _into(out, a.to(dtype).index_put(tuple(indices), values.to(dtype), accumulate=True))
 
 
+def _shared_product(a: Tensor, b: Tensor) -> Tensor:
+    """It has the entries that both have."""
+    _require_one_shape(a, b)
+    first, second = a.to_sparse().coalesce(), b.to_sparse().coalesce()
+    if first.sparse_dim() != second.sparse_dim():
+        raise NotImplementedError("The NPU multiplies two sparse tensors only if they have as many sparse dimensions")
+    own, others = places_of(first), places_of(second)
+    is_shared = torch.isin(own, others)
+    values = first.values()[is_shared] * second.values()[torch.searchsorted(others, own[is_shared])]
+    return _like(a, first.indices()[:, is_shared], values, is_coalesced=True)
+
+
 def _multiply(a: Any, b: Any, *, out: Tensor) -> Tensor:
     sparse, dense = (b, a) if _is_dense(a) else (a, b)
     if not _is_dense(dense):
-        raise NotImplementedError("The NPU cannot multiply two sparse tensors. Use to_dense() on one of them.")
+        return _into(out, _shared_product(a, b))
     indices, values = _entries(sparse)
     is_number = not isinstance(dense, Tensor) or dense.dim() == 0
     if not is_number and torch.broadcast_shapes(dense.shape, sparse.shape) != sparse.shape:
@@ -128,6 +150,7 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
     "mv": _mv,
     "addmm": _addmm,
     "addmm.out": _writing(_addmm),
+    "addmm_": lambda base, *args, **kwargs: _into(base, _addmm(base, *args, **kwargs)),
     "addmv": _addmv,
     "sparse_sampled_addmm": _sampled_addmm,
 }

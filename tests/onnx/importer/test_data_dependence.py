@@ -103,3 +103,13 @@ def test_suppression_in_batches_and_classes(make_file, centres, least):
     )
     boxes, scores = file.samples()
     file.check(np.abs(boxes) if centres else boxes, scores)
+
+
+def test_the_body_may_end_a_loop_that_has_no_condition_of_its_own(make_file):
+    file = make_file(
+        """(int64 n, float[2] x) => (float[2] y) {
+            y = Loop(n, , x) <body = b (int64 i, bool go, float[2] a) => (bool on, float[2] next) {
+                on = Less(i, one)  next = Add(a, a) }> }""",
+        one=np.int64(1),
+    )
+    file.check(np.array(5), np.float32([1, 2]))
