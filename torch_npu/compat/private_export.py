@@ -70,7 +70,8 @@ def _spell_out(graph: Graph, value: torch.Tensor) -> Node:
             f"A loop or a branch has a tensor literal of {value.numel()} elements. The limit is {_MAX_INNER_LITERAL}. "
             "Make it before the loop or the branch, or keep it in a buffer."
         )
-    aten, options = torch.ops.aten, {"dtype": value.dtype, "device": value.device}
+    aten = torch.ops.aten
+    options: dict[str, Any] = {"dtype": value.dtype, "device": value.device}
     elements = [graph.call_function(aten.full.default, ([1], x), options) for x in value.flatten().tolist()]
     joined = graph.call_function(
         aten.cat.default, ([graph.call_function(aten.zeros.default, ([0],), options), *elements],)

@@ -20,9 +20,9 @@ _NUMBER_TYPES = {
 
 def _graph_of(holder: Node) -> Graph:
     owner = holder.graph.owning_module
-    assert isinstance(owner, GraphModule)
-    graph: Graph = owner.get_submodule(str(holder.target)).graph
-    return graph
+    inner = None if owner is None else owner.get_submodule(str(holder.target))
+    assert isinstance(inner, GraphModule)
+    return inner.graph
 
 
 def inner_graphs(node: Node) -> Iterator[Graph]:
