@@ -82,9 +82,30 @@ struct Rule {
   Attribute (*on_any)(const Item&, const Item&) = nullptr;
 };
 
+std::optional<ScaledSize> scaled_of(const Item& item) {
+  if (const auto* late = std::get_if<LateFloat>(&item)) return late->scaled;
+  return sizes_in(item).empty() ? std::nullopt : std::optional(ScaledSize{whole(item)});
+}
+
+std::optional<ScaledSize> scaled_by(std::string_view op, const Item& a, const Item& b) {
+  if (op == "mul" && sizes_in(a).empty()) return scaled_by(op, b, a);
+  const std::optional<ScaledSize> given = scaled_of(a);
+  if (op == "float") return given;
+  if (!given || given->factor != 1 || given->divisor != 1 || !sizes_in(b).empty()) return std::nullopt;
+  const double number = example_of(b);
+  if (op == "mul") return ScaledSize{given->size, number};
+  if (op != "truediv" || number < 1 || number > 0x1p20 || std::floor(number) != number) return std::nullopt;
+  return ScaledSize{given->size, 1, static_cast<int64_t>(number)};
+}
+
 template <double (*kRound)(double)>
 Attribute rounded(const Item& x, const Item& /*same*/) {
-  return is_whole(x) ? whole(x) : as_integer(kRound(fixed_float(x)));
+  if (is_whole(x)) return whole(x);
+  const bool is_upwards = kRound(0.25) == 1;
+  const bool is_directed = is_upwards || kRound(0.75) == 0;
+  const std::optional<ScaledSize> scaled = is_directed ? scaled_of(x) : std::nullopt;
+  if (const std::optional<Size> size = scaled ? scaled->rounded(is_upwards) : std::nullopt) return *size;
+  return as_integer(kRound(fixed_float(x)));
 }
 
 template <double (*kFunction)(double)>
@@ -167,7 +188,7 @@ Item apply(compiler::Graph& graph, std::string_view name, const Rule& rule, cons
   for (const Item& operand : operands) values.push_back(on_device(graph, operand));
   if (name == "single") values[0] = convert(convert(values[0], DType::kF32), DType::kF64);
   const Value value = rule.on_device == VectorOp::kConvert ? values[0] : map(*rule.on_device, values);
-  return LateFloat{value, rule.on_floats(example_of(a), example_of(b)), std::move(sizes)};
+  return LateFloat{value, rule.on_floats(example_of(a), example_of(b)), std::move(sizes), scaled_by(name, a, b)};
 }
 
 Value measured(const Items& operands) {

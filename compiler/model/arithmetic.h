@@ -6,6 +6,7 @@
 // _assert_scalar, which refuses sizes. _local_scalar_dense gives a number that the device holds: see device_numbers.h.
 #pragma once
 
+#include "compiler/model/scaled_size.h"
 #include "compiler/ops/call.h"
 
 namespace npu::model {
@@ -15,6 +16,7 @@ struct LateFloat {
   compiler::Value value;
   double example;
   compiler::Shape sizes;
+  std::optional<ScaledSize> scaled;  // If it is no more than that.
 
   // The example, with guards that fix the sizes in it.
   double fixed() const;

@@ -1,5 +1,7 @@
 """Ops that take another form in a file: complex numbers, solvers, strided views and mixtures of experts."""
 
+import math
+
 import pytest
 import torch
 from torch import fft, linalg
@@ -174,3 +176,24 @@ def test_a_write_to_a_slice_keeps_old_values_for_those_that_read_them(deploy, st
 
     ours, theirs = (torch.arange(36.0).view(9, 4) for _ in range(2))
     torch.testing.assert_close((deploy(shift, ours.clone())(ours), ours), (shift(theirs), theirs))
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.6, 0.7, 1.1, 0.29, 2 / 3, 1.5])
+def test_a_dynamic_size_is_scaled_as_python_scales_it(deploy, factor):
+    """In float64, 90 * 0.7 is less than 63, and 50 * 1.1 is more than 55."""
+
+    def lengths(x):
+        size = x.shape[0]
+        return [x.new_zeros(n) for n in (torch.sym_int(size * factor), math.ceil(factor * size), math.ceil(size / 3))]
+
+    loaded = deploy(lengths, torch.zeros(100), shapes=[{0: Dim.DYNAMIC(min=16, max=2000)}])
+    for x in map(torch.zeros, range(16, 2001)):
+        assert [*map(len, loaded(x))] == [*map(len, lengths(x))]
+
+
+@pytest.mark.parametrize(("mode", "factor"), [("linear", 0.5), ("linear", 0.7), ("nearest", 1.7)])
+def test_a_dynamic_length_is_resized_by_a_factor(deploy, mode, factor):
+    model = torch.nn.Upsample(scale_factor=factor, mode=mode)
+    loaded = deploy(model, torch.randn(1, 2, 100), shapes=[{2: Dim.DYNAMIC(min=16, max=2000)}])
+    for x in (torch.randn(1, 2, length) for length in (17, 90, 1333)):
+        torch.testing.assert_close(loaded(x), model(x), rtol=1e-3, atol=1e-3)
