@@ -45,6 +45,12 @@ target_link_libraries(npu_timing PUBLIC npu_isa PRIVATE nlohmann_json::nlohmann_
 # Modelled figures are to be the same on every host.
 target_compile_options(npu_timing PRIVATE -ffp-contract=off)
 
+# Nothing that ships runs these, so only the tests build them.
+file(GLOB tile_sources CONFIGURE_DEPENDS tiles/*.cpp)
+add_library(npu_tiles STATIC EXCLUDE_FROM_ALL ${tile_sources})
+compile_by_folder(npu_tiles)
+target_link_libraries(npu_tiles PUBLIC npu_device)
+
 file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS engines/*.cpp machine/*.cpp)
 add_library(npu_device STATIC ${device_sources})
 target_link_libraries(npu_device PUBLIC npu_isa npu_timing Threads::Threads hwy::hwy)

@@ -17,7 +17,7 @@ def main() -> None:
     roomy = torch_npu.estimate(model, *inputs, target="default", precision="int8")
     cramped = roomy.retarget({"base": "default", "sram": {"size_bytes": 256 << 10}})
     print(roomy, repr(cramped), sep="\n")
-    assert cramped.dram_bytes > 2 * roomy.dram_bytes
+    assert cramped.dram_bytes > roomy.dram_bytes
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ add_suite(runtime npu_runtime npu)
 target_sources(runtime_tests PRIVATE fuzz/targets.cpp fuzz/commands.cpp)
 target_compile_definitions(runtime_tests PRIVATE NPU_SAMPLE_MODEL="${CMAKE_CURRENT_SOURCE_DIR}/compat/model_v1.npu"
                            NPU_STAGED_MODEL="${CMAKE_CURRENT_SOURCE_DIR}/compat/format2/stages.npu")
-add_suite(compiler npu_compiler npu_runtime npu)
+add_suite(compiler npu_compiler npu_tiles npu_runtime npu)
 
 add_test(NAME isa_page_is_current
          COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/device_model/isa/generate.py

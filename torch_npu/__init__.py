@@ -25,7 +25,7 @@ from torch_npu.debugger.api import record  # noqa: E402
 from torch_npu.deploy.api import export, load  # noqa: E402
 from torch_npu.quantization.api import quantize  # noqa: E402
 from torch_npu.reporting.report import report  # noqa: E402
-from torch_npu.timing.api import estimate  # noqa: E402
+from torch_npu.timing.api import estimate, sweep  # noqa: E402
 
 __all__ = [
     "FallbackError",
@@ -46,6 +46,7 @@ __all__ = [
     "sanitize",
     "schedule",
     "stats",
+    "sweep",
 ]
 
 _registration.register_device()

@@ -13,7 +13,7 @@ LaunchCost price_launch(const Executable& executable, std::span<const runtime::T
     total.energy_joules += cost.dynamic_joules + cost.seconds * timing::leakage_watts(target);
   };
   const timing::Workload workload = timing::describe(executable);
-  add(timing::launch_cost(timing::price(workload, target, timing::plan_chip(workload, target)), target));
+  add(timing::launch_cost(workload, timing::price(workload, target, timing::plan_chip(workload, target)), target));
   for (const std::span<const runtime::TensorType> tensors : {inputs, outputs}) {
     int64_t size_bytes = 0;
     for (const auto& [dtype, sizes] : tensors) size_bytes += tensor_bytes(dtype, sizes).value_or(0);

@@ -33,6 +33,8 @@ std::vector<uint64_t> stand_in_addresses(const Instance& instance) {
 struct PricedProgram {
   timing::Workload workload;
   Program main;
+  // The last plan, which a fit prices again and again.
+  mutable std::optional<std::pair<Target, timing::ChipPlan>> planned;
 
   // `given` is a region's inputs, or a list of an exported model's dimensions.
   PricedProgram(const GuardedExecutable& executable, py::handle given, std::optional<at::ScalarType> precision) {
@@ -66,9 +68,44 @@ struct PricedProgram {
     return found;
   }
 
+  const timing::ChipPlan& plan_for(const Target& target) const {
+    if (!planned || !timing::share_plans(planned->first, target))
+      planned.emplace(target, timing::plan_chip(workload, target));
+    return planned->second;
+  }
+
+  // The seconds, the switching energy and the DRAM bytes of a launch.
+  std::tuple<double, double, double> totals(const Target& target) const {
+    if (workload.steps.empty()) return {};
+    const timing::Cost cost = timing::launch_cost(workload, timing::price(workload, target, plan_for(target)), target);
+    return {cost.seconds, cost.dynamic_joules, cost.dram_bytes};
+  }
+
+  // The bytes of SRAM at its fullest, of the weights, and of those that stay on the chip.
+  std::tuple<double, double, double> memory(const Target& target) const {
+    const timing::ChipPlan& plan = plan_for(target);
+    double weight_bytes = 0;
+    double kept_bytes = 0;
+    for (size_t index = 0; index < workload.values.size(); ++index) {
+      const timing::Value& value = workload.values[index];
+      if (value.kind != timing::Value::Kind::kWeight && value.kind != timing::Value::Kind::kParameter) continue;
+      weight_bytes += value.size_bytes;
+      kept_bytes += plan.on_chip[index] ? value.size_bytes : 0;
+    }
+    for (const timing::StepPlan& step : plan.steps)
+      kept_bytes += step.kept ? static_cast<double>(step.kept->place.size_bytes) : 0;
+    return {timing::peak_sram_bytes(workload, plan), weight_bytes, kept_bytes};
+  }
+
+  PricedProgram with_weight_bits(int bits) const {
+    PricedProgram narrower = *this;
+    narrower.workload = timing::with_weight_bits(workload, bits);
+    narrower.planned.reset();
+    return narrower;
+  }
+
   py::list price(const Target& target) const {
-    const timing::ChipPlan plan = timing::plan_chip(workload, target);
-    const std::vector<timing::StepCost> costs = timing::price(workload, target, plan);
+    const std::vector<timing::StepCost> costs = timing::price(workload, target, plan_for(target));
     py::list rows;
     for (size_t index = 0; index < costs.size(); ++index) {
       const timing::Step& step = workload.steps[index];
@@ -93,6 +130,10 @@ void bind_timing(py::module_& module) {
       .def_readonly("dtypes", &Target::dtypes)
       .def_readonly("unsupported_ops", &Target::unsupported_ops)
       .def_property_readonly("has_limits", &Target::has_limits)
+      .def_property_readonly("sram_bytes", [](const Target& self) { return self.sram.size_bytes; })
+      .def_property_readonly("dram_byte_joules", [](const Target& self) { return timing::transfer_joules(self, 1); })
+      .def(py::pickle([](const Target& self) { return py::make_tuple(self.json); },
+                      [](const py::tuple& state) { return parse_target(state[0].cast<std::string>()); }))
       .def_property_readonly("dram_bytes", [](const Target& self) { return self.dram.size_bytes; })
       .def_property_readonly("dram_bytes_per_second", [](const Target& self) { return self.dram.bytes_per_second; })
       .def_property_readonly("leakage_watts", timing::leakage_watts)
@@ -105,6 +146,11 @@ void bind_timing(py::module_& module) {
       .def_property_readonly("arena_bytes", [](const PricedProgram& self) { return self.main.arena_bytes; })
       .def("shortfalls", &PricedProgram::shortfalls)
       .def("price", &PricedProgram::price)
+      .def("totals", &PricedProgram::totals)
+      .def("memory", &PricedProgram::memory)
+      .def("with_weight_bits", &PricedProgram::with_weight_bits)
+      .def("call_seconds",
+           [](const PricedProgram& self, const Target& target) { return timing::call_seconds(self.workload, target); })
       .def("illegal_products", &PricedProgram::illegal_products)
       .def("plan", [](const PricedProgram& self, const Target& target) {
         return timing::dump(self.workload, timing::plan_chip(self.workload, target));

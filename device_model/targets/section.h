@@ -22,6 +22,13 @@ class Section {
   bool has(const std::string& key) const { return object_.contains(key); }
   double number(const std::string& key, double least, double most) const;
   int64_t integer(const std::string& key, int64_t least, int64_t most) const;
+  // For optional keys.
+  double number_or(double absent, const std::string& key, double least, double most) const {
+    return has(key) ? number(key, least, most) : absent;
+  }
+  int64_t integer_or(int64_t absent, const std::string& key, int64_t least, int64_t most) const {
+    return has(key) ? integer(key, least, most) : absent;
+  }
   bool flag(const std::string& key) const;
   std::string text(const std::string& key) const;
   // These give positions in `names`.

@@ -1,4 +1,5 @@
 // The chip whose time and energy are modelled. docs/reference/targets.md gives the meaning and range of each parameter.
+// An optional parameter's default switches its mechanism off, so that an older file keeps its meaning.
 #pragma once
 
 #include <array>
@@ -16,6 +17,7 @@ using ByDType = std::array<double, kDTypeBytes.size()>;
 
 struct Target {
   enum class Dataflow : uint8_t { kWeightStationary, kOutputStationary };
+  enum class Tiles : uint8_t { kFlat, kBlocks, kCascades };
 
   struct Matrix {
     int64_t arrays = 1;  // In each core.
@@ -26,21 +28,33 @@ struct Target {
     bool packs_taps = false;
     double efficiency = 1;
     ByDType rates{};
+    int64_t accumulator_rows = 0;
+    bool has_output_stage = false;
+    double depthwise_rate = 0;
+    bool has_line_buffer = false;
   };
   struct Vector {
     int64_t lanes = 1;  // In each core.
     double function_cycles = 1;
+    double efficiency = 1;
+    int64_t lane_bytes = 8;
+    double requantize_cycles = 0;
   };
   struct Sram {
     int64_t size_bytes = 0;
     int64_t tile_bytes = 0;
     double contention = 0;
     bool keeps_weights = false;
+    Tiles tiles = Tiles::kFlat;
+    double bytes_per_cycle = 0;
+    int64_t banks = 0;
+    int64_t stream_bytes = 0;
   };
   struct Dram {
     int64_t size_bytes = 0;
     double bytes_per_second = 1;
     double latency_seconds = 0;
+    int64_t burst_bytes = 1;
   };
   // At `volts`.
   struct Energy {
@@ -60,6 +74,7 @@ struct Target {
   double launch_seconds = 0;
   double instruction_cycles = 0;
   double host_bytes_per_second = 1;
+  double staging_bytes_per_second = 0;
   Matrix matrix;
   Vector vector;
   Sram sram;

@@ -26,7 +26,7 @@ const char* find_builtin(const std::string& name) {
 
 Names dtype_names() { return {kLongDTypeNames.begin(), kLongDTypeNames.end()}; }
 
-// With a dot between a section and its key.
+// With a dot between a section and its key. A table by type has all the types, as a variant may replace its base's.
 Names parameter_names(const Json& document) {
   Names names;
   for (const auto& outer : document.items()) {
@@ -34,6 +34,9 @@ Names parameter_names(const Json& document) {
     for (auto inner = outer.value().begin(); outer.value().is_object() && inner != outer.value().end(); ++inner) {
       names.push_back(outer.key() + "." + inner.key());
     }
+  }
+  for (const std::string table : {"matrix.rates.", "energy.multiply_add_picojoules."}) {
+    for (const std::string& dtype : dtype_names()) names.push_back(table + dtype);
   }
   return names;
 }
@@ -48,6 +51,7 @@ Json with_base(Json given) {
   merged.update(
       {{"name", name + " (changed)"}, {"source", "A variant of " + name + "."}, {"validation", "Not validated."}});
   merged.erase("description");
+  merged.erase("error");
   given.erase("base");
   for (const auto& item : given.items()) {
     Json& slot = merged[item.key()];
@@ -97,8 +101,9 @@ void read_clock(const Section& top, Target& target) {
 }
 
 Target::Matrix read_matrix(const Section& top) {
-  const Section matrix = top.section(
-      "matrix", {"arrays", "rows", "columns", "dataflow", "row_granule", "packs_taps", "efficiency", "rates"});
+  const Section matrix =
+      top.section("matrix", {"arrays", "rows", "columns", "dataflow", "row_granule", "packs_taps", "efficiency",
+                             "rates", "accumulator_rows", "has_output_stage", "depthwise_rate", "has_line_buffer"});
   return {matrix.integer("arrays", 1, 1024),
           matrix.integer("rows", 1, 4096),
           matrix.integer("columns", 1, 4096),
@@ -106,7 +111,40 @@ Target::Matrix read_matrix(const Section& top) {
           matrix.integer("row_granule", 1, 4096),
           matrix.flag("packs_taps"),
           matrix.number("efficiency", 0.01, 1),
-          read_by_dtype(matrix, "rates", 1e-3, 64)};
+          read_by_dtype(matrix, "rates", 1e-3, 64),
+          matrix.integer_or(0, "accumulator_rows", 0, 1 << 24),
+          matrix.has("has_output_stage") && matrix.flag("has_output_stage"),
+          matrix.number_or(0, "depthwise_rate", 0, 4096),
+          matrix.has("has_line_buffer") && matrix.flag("has_line_buffer")};
+}
+
+Target::Vector read_vector(const Section& top) {
+  const Section vector =
+      top.section("vector", {"lanes", "function_cycles", "efficiency", "lane_bytes", "requantize_cycles"});
+  return {vector.integer("lanes", 1, 1 << 20), vector.number("function_cycles", 1, 1e4),
+          vector.number_or(1, "efficiency", 0.001, 1), vector.integer_or(8, "lane_bytes", 1, 8),
+          vector.number_or(0, "requantize_cycles", 0, 1e4)};
+}
+
+Target::Sram read_sram(const Section& top) {
+  const Section sram = top.section("sram", {"size_bytes", "tile_bytes", "contention", "keeps_weights", "tiles",
+                                            "bytes_per_cycle", "banks", "stream_bytes"});
+  return {sram.integer("size_bytes", 4096, kMaxMemoryBytes),
+          sram.integer("tile_bytes", 2048, kMaxMemoryBytes),
+          sram.number("contention", 0, 1),
+          sram.flag("keeps_weights"),
+          static_cast<Target::Tiles>(sram.has("tiles") ? sram.choice("tiles", {"flat", "blocks", "cascades"}) : 0),
+          sram.number_or(0, "bytes_per_cycle", 0, 1e9),
+          sram.integer_or(0, "banks", 0, 1 << 20),
+          sram.integer_or(0, "stream_bytes", 0, kMaxMemoryBytes)};
+}
+
+// The model has no use for these. Estimates report them.
+void check_errors(const Section& top) {
+  if (!top.has("error")) return;
+  const Names keys{"time_factor", "energy_factor"};
+  const Section error = top.section("error", keys);
+  for (const std::string& key : keys) error.number_or(1, key, 1, 1e6);
 }
 
 Target::Energy read_energy(const Section& top, const ByDType& rates) {
@@ -176,12 +214,14 @@ Target parse_target(const std::string& json) {
                      "source",
                      "validation",
                      "calibrated",
+                     "error",
                      "cores",
                      "clock_hz",
                      "operating_points",
                      "launch_seconds",
                      "instruction_cycles",
                      "host_bytes_per_second",
+                     "staging_bytes_per_second",
                      "matrix",
                      "vector",
                      "sram",
@@ -199,14 +239,13 @@ Target parse_target(const std::string& json) {
   target.instruction_cycles = top.number("instruction_cycles", 0, 1e9);
   target.host_bytes_per_second = top.number("host_bytes_per_second", 1e3, 1e18);
   target.matrix = read_matrix(top);
-  const Section vector = top.section("vector", {"lanes", "function_cycles"});
-  target.vector = {vector.integer("lanes", 1, 1 << 20), vector.number("function_cycles", 1, 1e4)};
-  const Section sram = top.section("sram", {"size_bytes", "tile_bytes", "contention", "keeps_weights"});
-  target.sram = {sram.integer("size_bytes", 4096, kMaxMemoryBytes), sram.integer("tile_bytes", 2048, kMaxMemoryBytes),
-                 sram.number("contention", 0, 1), sram.flag("keeps_weights")};
-  const Section dram = top.section("dram", {"size_bytes", "bytes_per_second", "latency_seconds"});
+  target.staging_bytes_per_second = top.number_or(0, "staging_bytes_per_second", 0, 1e18);
+  target.vector = read_vector(top);
+  target.sram = read_sram(top);
+  const Section dram = top.section("dram", {"size_bytes", "bytes_per_second", "latency_seconds", "burst_bytes"});
   target.dram = {dram.integer("size_bytes", 1 << 20, kMaxMemoryBytes), dram.number("bytes_per_second", 1e3, 1e18),
-                 dram.number("latency_seconds", 0, 1)};
+                 dram.number("latency_seconds", 0, 1), dram.integer_or(1, "burst_bytes", 1, 1 << 20)};
+  check_errors(top);
   target.energy = read_energy(top, target.matrix.rates);
   read_limits(top, target);
   if (top.has("calibrated")) top.choices("calibrated", parameter_names(document));

@@ -4,27 +4,10 @@
 // No choice here looks at a bandwidth or a clock. So a faster chip has the same plan, and is never slower.
 #pragma once
 
-#include "device_model/targets/target.h"
-#include "device_model/timing/workload.h"
+#include "device_model/timing/cascades.h"
+#include "device_model/timing/tiling.h"
 
 namespace npu::timing {
-
-struct Tiling {
-  Extents sizes{1, 1, 1, 1};                                   // The step's, with the padding that the array needs.
-  Extents tile{1, 1, 1, 1};                                    // The last along an axis may be smaller.
-  std::array<Axis, 4> order{kBatch, kRows, kColumns, kDepth};  // Of the loops, from the outermost.
-
-  int64_t count(int axis) const { return (sizes[axis] + tile[axis] - 1) / tile[axis]; }
-  // The bytes of `access` under a tile of these extents.
-  double share(const Access& access, const Extents& extents) const {
-    double size_bytes = access.size_bytes;
-    for (int axis = kBatch; axis <= kDepth; ++axis) {
-      if ((access.axes & axis_bit(axis)) == 0 || extents[axis] == sizes[axis]) continue;
-      size_bytes *= static_cast<double>(extents[axis]) / static_cast<double>(sizes[axis]);
-    }
-    return size_bytes;
-  }
-};
 
 // SRAM that is held from one step to another, both included.
 struct Reservation {
@@ -34,17 +17,29 @@ struct Reservation {
   int last_step = 0;
 };
 
+// The first columns of a weight that is too large to stay on the chip whole. They are a whole number of tiles.
+struct KeptColumns {
+  int access = 0;
+  int64_t columns = 0;
+  Reservation place;
+};
+
 struct StepPlan {
   Tiling tiling;
   // Part of the first tile, which the DMA engine may load whenever it is idle during the reservation's earlier steps.
   std::optional<Reservation> prefetch;
   std::vector<int> prefetched;  // The accesses that it comes from.
+  std::optional<KeptColumns> kept;
+  int cascade = -1;  // In a cascade, the tiling is the whole step, and stripes take the place of tiles.
+
+  bool keeps(int access, int64_t column) const { return kept && kept->access == access && column < kept->columns; }
 };
 
 struct ChipPlan {
   int64_t tile_area_bytes = 0;  // The start of SRAM, which each step has for its tiles.
   std::vector<StepPlan> steps;
-  std::vector<std::optional<Reservation>> on_chip;  // By value. The others are in DRAM.
+  std::vector<std::optional<Reservation>> on_chip;  // By value. The others are in DRAM, or in rings.
+  std::vector<Cascade> cascades;
 
   bool is_in_dram(const Access& access) const { return !on_chip[access.value]; }
 };
@@ -56,6 +51,12 @@ Tiling choose_tiling(const Step& step, const Target& target, const ChipPlan& pla
 
 // The result is verified.
 ChipPlan plan_chip(const Workload& workload, const Target& target);
+// Whether the two differ in nothing that a plan depends on.
+bool share_plans(const Target& a, const Target& b);
+
+std::vector<Reservation> reservations(const ChipPlan& plan);
+// The most that is in use at once.
+double peak_sram_bytes(const Workload& workload, const ChipPlan& plan);
 
 // Throws std::logic_error if SRAM overflows, two things share it at once, or data is used when it is not there.
 // A tile of one point is taken to fit.

@@ -14,21 +14,21 @@ void require(bool holds, const char* problem, int step) {
 
 void check_capacity(const Workload& workload, const Target& target, const ChipPlan& plan) {
   const int step_count = static_cast<int>(workload.steps.size());
-  std::vector<Reservation> all;
-  for (const std::optional<Reservation>& place : plan.on_chip) {
-    if (place) all.push_back(*place);
-  }
+  std::vector<Reservation> all = reservations(plan);
   for (int index = 0; index < step_count; ++index) {
-    const auto& [tiling, prefetch, prefetched] = plan.steps[index];
-    for (int axis = kBatch; axis <= kDepth; ++axis) {
+    const Step& step = workload.steps[index];
+    const StepPlan& own = plan.steps[index];
+    const Tiling& tiling = own.tiling;
+    require(step.nest || !tiling.has_boxes, "the step has no boxes", index);
+    for (int axis = 0; axis < kAxisCount; ++axis) {
       require(tiling.tile[axis] >= 1 && tiling.tile[axis] <= tiling.sizes[axis] &&
-                  tiling.sizes[axis] >= workload.steps[index].sizes[axis],
+                  tiling.sizes[axis] >= (tiling.has_boxes ? step.nest->sizes : step.sizes)[axis],
               "the tiles do not cover the work", index);
     }
-    require(tiling.tile == Extents{1, 1, 1, 1} ||
-                tile_footprint_bytes(workload.steps[index], tiling, plan) <= static_cast<double>(plan.tile_area_bytes),
+    require(own.cascade >= 0 ? plan.cascades.at(own.cascade).size_bytes <= plan.tile_area_bytes
+                             : tiling.tile == kOnePoint || tile_footprint_bytes(step, tiling, plan) <=
+                                                               static_cast<double>(plan.tile_area_bytes),
             "the tiles overflow their area", index);
-    if (prefetch) all.push_back(*prefetch);
   }
   require(plan.tile_area_bytes <= target.sram.size_bytes, "the tile area overflows SRAM", 0);
   std::ranges::sort(all, {}, &Reservation::first_step);
@@ -70,7 +70,7 @@ void check_order(const Workload& workload, const ChipPlan& plan) {
       require(static_cast<double>(place->size_bytes) >= value.size_bytes, "a value overflows its reservation", index);
       require(place->first_step <= index && index <= place->last_step, "a value is used outside its reservation",
               index);
-      if (value.kind == Value::Kind::kWeight) {
+      if (value.kind != Value::Kind::kTemporary) {
         require(place->first_step == 0 && place->last_step == step_count - 1, "a weight does not stay on chip", index);
       } else {
         require(last_writes[access.value] >= 0, "a value is read on chip before it is written", index);

@@ -10,8 +10,12 @@ struct TileCycles {
   double vector = 0;
 };
 
+// `extents` are those of Tiling::work. An engine that SRAM cannot feed fast enough is busy for longer.
 // The epilogue runs in the tile that `ends_sums`. A product whose type has no rate runs on the vector engine.
 TileCycles tile_cycles(const Step& step, const Target& target, const Extents& extents, bool ends_sums);
+
+// How much the DMA engine and the others slow each other. They meet in one of SRAM's banks by chance.
+double contention(const Target& target);
 
 // Without padding.
 double multiply_adds(const Step& step);

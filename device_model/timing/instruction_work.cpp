@@ -288,6 +288,7 @@ class WorkReader {
 InstructionWork work_of(const isa::Instruction& instruction, bool is_in_place) {
   InstructionWork work{.step = {.name = isa::name_of(instruction)}};
   std::visit(WorkReader(instruction, work, is_in_place), instruction);
+  work.step.sizes[kLines] = 1;
   return work;
 }
 

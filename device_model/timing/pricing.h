@@ -2,22 +2,13 @@
 //
 // A step is a pipeline over two sets of buffers. In each beat the engines work on one tile, while the DMA engine
 // stores the tile before it and loads the one after. The buffers swap when both are done.
+// A cascade is the same pipeline, with a stripe of all its layers for a tile.
 #pragma once
 
 #include "device_model/timing/chip_plan.h"
+#include "device_model/timing/cost.h"
 
 namespace npu::timing {
-
-// What streams compete for.
-enum Resource : uint8_t { kDram, kMatrix, kVector, kHostLink };
-using ByResource = std::array<double, 4>;
-
-struct Cost {
-  double seconds = 0;
-  ByResource busy_seconds{};
-  double dram_bytes = 0;
-  double dynamic_joules = 0;
-};
 
 struct StepCost : Cost {
   double lead_seconds = 0;      // Before the engines start.
@@ -26,8 +17,11 @@ struct StepCost : Cost {
 
 std::vector<StepCost> price(const Workload& workload, const Target& target, const ChipPlan& plan);
 
+// What the host takes to start the program.
+double call_seconds(const Workload& workload, const Target& target);
+
 // Whole commands, each with its launch.
-Cost launch_cost(std::span<const StepCost> steps, const Target& target);
+Cost launch_cost(const Workload& workload, std::span<const StepCost> steps, const Target& target);
 Cost copy_cost(double size_bytes, bool crosses_host_link, const Target& target);
 
 }  // namespace npu::timing

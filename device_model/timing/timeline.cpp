@@ -1,6 +1,7 @@
 #include "device_model/timing/timeline.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 

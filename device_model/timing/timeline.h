@@ -7,8 +7,9 @@
 #include <atomic>
 #include <deque>
 #include <memory>
+#include <vector>
 
-#include "device_model/timing/pricing.h"
+#include "device_model/timing/cost.h"
 
 namespace npu::timing {
 

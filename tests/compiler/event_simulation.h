@@ -10,8 +10,8 @@ struct Simulated {
   int64_t tiles = 0;
 };
 
-// The chip of docs/internals/timing-model.md, one event at a time and with no tile skipped. Of the fast model it
-// shares only the plan and the engines' cycles for one tile.
+// The chip of docs/internals/timing-model.md, running the tile program one event at a time. Of the fast model it
+// shares only the plan, and the cycles and bursts of one tile.
 Simulated simulate(const Workload& workload, const Target& target, const ChipPlan& plan);
 
 }  // namespace npu::timing

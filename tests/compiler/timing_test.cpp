@@ -1,60 +1,17 @@
 #include "device_model/timing/engine_costs.h"
 #include "tests/compiler/event_simulation.h"
-#include "tests/compiler/random_graph.h"
+#include "tests/compiler/random_chips.h"
+#include "tests/compiler/test_graph.h"
 
 namespace npu::compiler {
 namespace {
 
 using timing::ChipPlan, timing::Workload;
 
-// Small, so that small programs have many tiles.
-Target random_target(int seed) {
-  static const Target standard = load_target("default");
-  std::mt19937 random(seed);
-  const auto among = [&]<class T>(std::initializer_list<T> choices) {
-    return choices.begin()[random() % choices.size()];
-  };
-  Target target = standard;
-  target.cores = among({1, 2, 3});
-  target.launch_seconds = among({0.0, 1e-7});
-  target.instruction_cycles = among({0, 30});
-  target.matrix.rows = among({4, 8, 24});
-  target.matrix.columns = among({4, 8, 16});
-  target.matrix.dataflow = static_cast<Target::Dataflow>(among({0, 1}));
-  target.matrix.row_granule = among({1, 8});
-  target.matrix.packs_taps = among({false, true});
-  target.matrix.rates[static_cast<size_t>(DType::kF32)] = among({0.0, 0.5, 1.0, 2.0});
-  target.vector.lanes = among({4, 32});
-  target.sram = {among({4096, 16384, 65536, 262144}), among({2048, 8192, 32768}), among({0.0, 0.25, 1.0}),
-                 among({false, true})};
-  target.dram.bytes_per_second = among({1e9, 8e9, 6e10});
-  target.dram.latency_seconds = among({0.0, 1e-7});
-  return target;
-}
-
-// Every other one is a few large layers, whose loops turn many times.
-Workload random_workload(int seed) {
-  if (seed % 2 == 0) return timing::describe(RandomGraph(seed).compiled());
-  std::mt19937 random(seed);
-  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
-  TestGraph test;
-  Value x = test.input({up_to(3), up_to(24), up_to(14), up_to(40)});
-  for (int64_t layer = up_to(4); layer > 0; --layer) {
-    const int64_t kind = up_to(5);
-    if (kind == 1) x = relu(convolve(x, test.weight({up_to(40), x.size(1), 3, 3})));
-    if (kind == 2) x = x + convolve(x, test.weight({x.size(1), 1, 3, 3}), x.size(1).fixed());
-    if (kind == 3) x = exp(matmul(x, test.weight({x.size(3), up_to(150)})));
-    if (kind == 4) x = softmax(x, 3, false);
-    if (kind != 5) continue;
-    const Shape keys{x.size(0), 1, up_to(200), x.size(3)};
-    x = attention(x, test.input(keys), test.input(keys), {}, {}, {.causal = up_to(2) == 1});
-  }
-  output(x);
-  return timing::describe(test.compiled());
-}
+Workload random_workload(int seed) { return timing::describe(random_program(seed)); }
 
 timing::Cost cost_on(const Workload& workload, const Target& target) {
-  return timing::launch_cost(timing::price(workload, target, timing::plan_chip(workload, target)), target);
+  return timing::launch_cost(workload, timing::price(workload, target, timing::plan_chip(workload, target)), target);
 }
 
 constexpr int kTimedPrograms = 600;
@@ -62,12 +19,14 @@ constexpr int kTimedPrograms = 600;
 TEST(Timing, TheFastModelAgreesWithAnEventSimulation) {
   int64_t tiles = 0;
   double worst = 0;
-  for (int seed = 0; seed < kTimedPrograms && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < seed_count(kTimedPrograms) && !HasFailure(); ++seed) {
     const Workload workload = random_workload(seed);
     const Target target = random_target(seed);
     const timing::Cost fast = cost_on(workload, target);
     const timing::Simulated slow = timing::simulate(workload, target, timing::plan_chip(workload, target));
-    EXPECT_NEAR(fast.seconds, slow.seconds, 1e-6 * slow.seconds) << "seed " << seed;
+    EXPECT_NEAR(fast.seconds, slow.seconds, 1e-6 * slow.seconds)
+        << "seed " << seed << "\n"
+        << timing::dump(workload, timing::plan_chip(workload, target));
     EXPECT_NEAR(fast.dram_bytes, slow.dram_bytes, 1e-6 * slow.dram_bytes) << "seed " << seed;
     tiles += slow.tiles;
     if (slow.seconds > 0) worst = std::max(worst, std::abs(fast.seconds / slow.seconds - 1));
@@ -85,7 +44,9 @@ TEST(Timing, NoProgramBeatsTheRoofline) {
     for (const timing::Step& step : workload.steps) {
       least_cycles += timing::multiply_adds(step) / timing::peak_multiply_adds_per_cycle(step, target);
       for (const timing::Access& access : step.accesses) {
-        argument_bytes += workload.values[access.value].kind == timing::Value::Kind::kArgument ? access.size_bytes : 0;
+        // A window need not reach all of its image.
+        if (workload.values[access.value].kind != timing::Value::Kind::kArgument || access.box.is_windowed) continue;
+        argument_bytes += access.size_bytes;
       }
     }
     const timing::Cost cost = cost_on(workload, target);
@@ -159,6 +120,32 @@ TEST_F(ChipPlans, WeightsArriveUnderTheLayerBefore) {
 TEST_F(ChipPlans, KeptWeightsAreNotLoaded) {
   target.sram.keeps_weights = true;
   EXPECT_EQ(cost_on(workload, target).dram_bytes, 2 * kMatrixBytes);
+}
+
+TEST_F(ChipPlans, AWeightThatDoesNotFitStaysInPart) {
+  target.sram = {
+      .size_bytes = 320 << 10, .tile_bytes = 128 << 10, .keeps_weights = true, .tiles = Target::Tiles::kBlocks};
+  plan = timing::plan_chip(workload, target);
+  ASSERT_TRUE(plan.steps[0].kept);
+  const double with_columns = timing::price(workload, target, plan)[0].dram_bytes;
+  plan.steps[0].kept.reset();
+  EXPECT_LT(with_columns, timing::price(workload, target, plan)[0].dram_bytes);
+}
+
+TEST_F(ChipPlans, NarrowSramSlowsTheArrayAndFewBanksSlowOverlap) {
+  const double free = cost_on(workload, target).seconds;
+  target.sram.banks = 2;
+  EXPECT_GT(cost_on(workload, target).seconds, free);
+  // Each layer has three matrices, and streams the left one past each of 8 blocks of columns.
+  target.sram.bytes_per_cycle = 4;
+  EXPECT_DOUBLE_EQ(cost_on(workload, target).busy_seconds[timing::kMatrix],
+                   3 * (3 + 8) * kMatrixBytes / 4 / target.clock_hz);
+}
+
+TEST_F(ChipPlans, TheHostStagesInputsAndOutputsButNotWeights) {
+  const double free = cost_on(workload, target).seconds;
+  target.staging_bytes_per_second = 1e9;
+  EXPECT_NEAR(cost_on(workload, target).seconds - free, 2 * kMatrixBytes / 1e9, 1e-12);
 }
 
 TEST_F(ChipPlans, TheVerifierRefusesTilesThatOverflow) {

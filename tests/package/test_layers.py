@@ -23,6 +23,7 @@ CPP = {
     "device_model/timing": ["device_model/targets"],
     "device_model/engines/host": ["device_model/isa"],
     "device_model/engines": ["device_model/engines/host"],
+    "device_model/tiles": ["device_model/timing", "device_model/engines"],
     "device_model/machine": ["device_model/abi", "device_model/engines", "device_model/program"],
     "compiler/ir": ["device_model/program"],
     "compiler/ops": ["compiler/ir"],

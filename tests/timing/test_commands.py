@@ -1,38 +1,10 @@
 import csv
 import json
-import shlex
-import sys
 
 import pytest
 import torch
 
 import torch_npu
-from torch_npu._cli import main
-
-
-@pytest.fixture
-def npu(monkeypatch, tmp_path, capsys):
-    """Runs the command in a folder with `net.py`. Returns its output, or its error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    (tmp_path / "net.py").write_text(
-        "import torch\n"
-        "def build():\n"
-        "    layers = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU())\n"
-        "    layers.add_module('=cmd()', torch.nn.Linear(256, 256))\n"
-        "    return layers, (torch.ones(128, 256),)\n"
-    )
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["npu", *shlex.split(command)])
-        try:
-            failure = main()
-        except SystemExit:
-            return capsys.readouterr().err
-        printed = capsys.readouterr().out
-        return failure or printed
-
-    return run
 
 
 def read_csv(path):
@@ -127,7 +99,7 @@ def test_a_sweep_takes_values_as_people_type_them(npu):
 
 def test_figures_come_with_their_targets_validation(npu):
     expected = {name: json.loads(npu(f"targets {name}"))["validation"] for name in ("hexagon", "apple-ane")}
-    assert all("times too fast" in statement for statement in expected.values())
+    assert all("Cross-validated" in statement for statement in expected.values())
     sweep = "sweep net.py:build --target hexagon apple-ane --precision float16"
     printed = npu(f"{sweep} --csv all.csv")
     assert all(f"Validation of {name}: {statement}" in printed for name, statement in expected.items())

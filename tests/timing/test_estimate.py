@@ -268,6 +268,13 @@ def test_an_integer_target_takes_a_quantised_model_and_refuses_floats(tmp_path):
             estimate(form, target="edge-tpu")
 
 
+def test_a_quantised_model_is_staged_as_its_preview_is():
+    model, x = nn.Sequential(nn.Conv2d(16, 16, 1), nn.ReLU(), nn.Conv2d(16, 16, 1)), torch.randn(1, 16, 32, 32)
+    quantized = torch_npu.quantize(torch.export.export(model, (x,)), "int8", [(x,)]).program
+    preview, delivered = estimate(model, x, target="hexagon", precision="int8"), estimate(quantized, target="hexagon")
+    assert delivered.rows[0].seconds == preview.rows[0].seconds
+
+
 def test_a_program_that_overflows_dram_is_warned_of():
     with pytest.warns(UserWarning, match="1,073,741,824 of DRAM"):
         estimate(torch.matmul, meta(1, 1 << 15), meta(1 << 15, 1 << 16), target="edge-tpu", precision="int8")

@@ -100,13 +100,20 @@ def test_a_file_from_windows_changes_only_its_own_keys(tmp_path):
     assert (document["dram"], document["validation"]) == (DEFAULT["dram"], "Not validated.")
 
 
+def test_a_variant_may_drop_a_type_whose_rate_its_base_fitted():
+    assert json.loads(resolve({"base": "hexagon", "matrix": {"rates": {"int8": 1}}}).json)["matrix"]["rates"] == {
+        "int8": 1
+    }
+
+
 def test_voltage_follows_the_operating_points():
     volts = [resolve({"base": "default", "clock_hz": clock}).volts for clock in (100e6, 750e6, 875e6)]
     assert volts == pytest.approx([0.55, 0.7, 0.75])
 
 
-def test_the_first_format_of_target_files_still_opens_whole():
-    path = ROOT / "tests" / "compat" / "target_v1.json"
+@pytest.mark.parametrize("name", ["target_v1.json", "target_v1_optional.json"])
+def test_the_first_format_of_target_files_still_opens_whole(name):
+    path = ROOT / "tests" / "compat" / name
     assert json.loads(resolve(path).json) == json.loads(path.read_text())
     x = torch.empty(64, 64, dtype=torch.float16, device="meta")
     assert torch_npu.estimate(torch.matmul, x, x, target=path).dram_bytes == 3 * 64 * 64 * 2

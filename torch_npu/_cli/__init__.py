@@ -6,7 +6,7 @@ It may import every other subpackage but ``_startup`` and ``_distributed``. Noth
 import argparse
 import sys
 
-from torch_npu._cli import debugging, doctor, files, onnx, run, timing
+from torch_npu._cli import calibration, debugging, doctor, files, onnx, run, timing
 
 
 def main() -> object:
@@ -38,6 +38,7 @@ def main() -> object:
     inspecting.add_argument("--json", action="store_true", help="give everything as JSON")
 
     timing.add_commands(command)
+    calibration.add_command(command)
     debugging.add_commands(command)
 
     cache = command("cache", files.cache, "list the compile cache, or clear it")

@@ -12,7 +12,7 @@ from typing import Any
 from torch_npu._C import quantities
 from torch_npu.timing import api, targets
 
-_WHOLE_KEYS = ("_bytes", "cores", "arrays", "rows", "columns", "row_granule", "lanes")
+_WHOLE_KEYS = ("_bytes", "cores", "arrays", "rows", "columns", "row_granule", "lanes", "banks")
 _MAX_STEPS = 10_000
 _RANGE = re.compile(r":|\.\.|(?<=[^eE\s])\s*[-\N{EN DASH}]")
 
@@ -36,6 +36,20 @@ def duration(text: str) -> float:
     if seconds <= 0:
         raise ValueError(f"it must be above zero, not {text!r}")
     return seconds
+
+
+@_explaining()
+def energy(text: str) -> float:
+    if not text.strip().lower().endswith("j"):
+        raise ValueError(f"it must be an energy with a unit, such as 5mJ, not {text!r}")
+    joules = quantities.parameter(os.fsencode(text), b"budget_picojoules") * 1e-12
+    if joules <= 0:
+        raise ValueError(f"it must be above zero, not {text!r}")
+    return joules
+
+
+def names(text: str) -> list[str]:
+    return _split(text)
 
 
 @_explaining()

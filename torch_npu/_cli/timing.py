@@ -1,26 +1,25 @@
 """``npu estimate``, ``npu sweep`` and ``npu targets``."""
 
 import argparse
+import contextlib
 import dataclasses
+import functools
 import json
 import os
-import runpy
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from torch_npu._C import timing
-from torch_npu._cli import files, onnx, quantities
+from torch_npu._cli import models, onnx, quantities
 from torch_npu._text.tables import printable, table
-from torch_npu.compat.private_torch import pytree
-from torch_npu.timing import api, targets
+from torch_npu.timing import api, intervals, targets
 
 if TYPE_CHECKING:
-    from torch_npu.timing.jobs import Job
     from torch_npu.timing.sweep import Outcome
+
+_UNITS = {"_bytes": "B", "_hz": "Hz", "bytes_per_second": "B/s"}
 
 
 def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
@@ -35,6 +34,7 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
         parser.add_argument(
             "--precision", type=quantities.precision, help=f"price floats as {', '.join(api.PRECISIONS)}"
         )
+        parser.add_argument("--deadline", type=quantities.duration, help="such as 5ms")
         parser.add_argument("--csv", metavar="FILE", help="write every row")
         parser.add_argument("--json", action="store_true", help="give everything as JSON")
 
@@ -43,56 +43,34 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     estimating.add_argument("--set", **changing, metavar="KEY=VALUE", help="change a parameter of the target")
     estimating.add_argument("--trace", metavar="FILE", help="write a Perfetto trace")
     estimating.add_argument("--roofline", metavar="FILE", help="write a plot, as .svg, .png or .pdf")
+    estimating.add_argument("--report", metavar="PAGE.html", help="write a page that compares every chip, with advice")
+    estimating.add_argument("--energy-budget", type=quantities.energy, help="for the report, such as 5mJ")
 
     naming: dict[str, Any] = {"type": quantities.target_names, "action": "extend", "nargs": "+", "default": []}
     sweeping.add_argument("--target", **naming, help="names or JSON files")
     sweeping.add_argument("--set", **changing, metavar="KEY=VALUES", help="as 2MiB,4MiB or LOW:HIGH:COUNT")
     sweeping.add_argument("--operating-points", action="store_true", help="try each of a target's clocks")
-    sweeping.add_argument("--deadline", type=quantities.duration, help="such as 5ms")
+    sweeping.add_argument("--executor", metavar="SCRIPT.py:FUNCTION", help="returns a concurrent.futures executor")
     sweeping.add_argument("--plot", metavar="FILE", help="write the Pareto plot, as .svg, .png or .pdf")
 
     listing = command("targets", show_targets, "list the targets, or check one and print it as JSON")
     listing.add_argument("target", nargs="?", help="a name or a JSON file")
 
 
-def _from_script(script: str, name: str) -> tuple[object, tuple[object, ...]]:
-    sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
-    build = runpy.run_path(script).get(name)
-    built = build() if callable(build) else None
-    if not (isinstance(built, tuple) and len(built) == 2 and isinstance(built[1], tuple | list | torch.Tensor)):
-        raise ValueError(f"{script} must have a function {name}() that returns a module and a tuple of its arguments")
-    return built[0], (built[1],) if isinstance(built[1], torch.Tensor) else tuple(built[1])
+def _model(settings: argparse.Namespace) -> models.Model:
+    dimensions = dict(onnx.dimensions(settings, settings.model) or {})
+    return models.Model(settings.model, settings.precision, tuple(settings.shape), settings.entry, dimensions)
 
 
-def _job(settings: argparse.Namespace) -> "Job":
-    model, shapes = settings.model, list(settings.shape)
-    script, _, name = model.rpartition(":")
-    if settings.entry is not None and (script.endswith(".py") or model.endswith(".pt2")):
-        raise ValueError("only a .npu file has entries")
-    if bounds := onnx.dimensions(settings, model):
-        given = tuple(torch.empty(shape, device="meta") for shape in shapes)
-        return api.job_of(model, given, {"dimensions": bounds, "entry": settings.entry}, settings.precision)
-    program: Any
-    if script.endswith(".py"):
-        (program, args), kwargs = _from_script(script, name), {}
-    elif model.endswith(".pt2"):
-        program = files.read_program(Path(model))
-        if program.example_inputs is None:
-            raise ValueError(f"{model} was saved without its example inputs")
-        args, kwargs = program.example_inputs
-    elif model.endswith(".py"):
-        raise ValueError(f"name the function that builds the model, as in {model}:build")
-    else:
-        inputs = tuple(torch.empty(shape, device="meta") for shape in shapes)
-        return api.job_of(model, inputs, {"entry": settings.entry}, settings.precision)
-    count = sum(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves((args, kwargs)))
-    if shapes and len(shapes) != count:
-        raise ValueError(f"the model has {count} input tensor(s), but {len(shapes)} shape(s) were given")
-    if shapes:
-        args, kwargs = pytree.tree_map_only(
-            torch.Tensor, lambda x: torch.empty(shapes.pop(0), dtype=x.dtype, device="meta"), (args, kwargs)
-        )
-    return api.job_of(program, args, kwargs, settings.precision)
+def _executor(named: str | None) -> contextlib.AbstractContextManager[Executor | None]:
+    if named is None:
+        return contextlib.nullcontext()
+    script, _, name = named.rpartition(":")
+    make = models.function_of(script, name) if script.endswith(".py") else None
+    executor = make() if make else None
+    if not isinstance(executor, Executor):
+        raise ValueError(f"{named} must be SCRIPT.py:FUNCTION, which returns a concurrent.futures.Executor")
+    return executor
 
 
 def _values_by_key(settings: argparse.Namespace) -> dict[str, list[object]]:
@@ -109,15 +87,8 @@ def _given_targets(settings: argparse.Namespace) -> list[str]:
 
 
 def _check_outputs(settings: argparse.Namespace, *paths: str | None) -> None:
-    """Before the work, and so that no output replaces an input or another output."""
-    given = _given_targets(settings)
-    taken = {os.path.realpath(path) for path in [settings.model, settings.model.rpartition(":")[0], *given]}
-    for path in filter(None, paths):
-        if os.path.realpath(path) in taken:
-            raise ValueError(f"{path} would replace an input or another output")
-        if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.realpath(path))):
-            raise ValueError(f"{path} is a folder, or its folder does not exist")
-        taken.add(os.path.realpath(path))
+    script = models.Model(getattr(settings, "executor", None) or settings.model).path
+    models.check_outputs([models.Model(settings.model).path, script, *_given_targets(settings)], paths)
 
 
 def _print_validations(chips: Iterable[timing.Target]) -> None:
@@ -126,21 +97,30 @@ def _print_validations(chips: Iterable[timing.Target]) -> None:
 
 
 def estimate(settings: argparse.Namespace) -> None:
-    from torch_npu.timing import plots, result, rows, text
+    from torch_npu.timing import page, plots, result, rows, text
 
     values = _values_by_key(settings)
     if several := [key for key in values if len(values[key]) > 1]:
         raise ValueError(f"{several[0]} has several values, which is for npu sweep")
     target = targets.changed(targets.resolve(settings.target), {key: values[key][0] for key in values})
-    _check_outputs(settings, settings.csv, settings.trace, settings.roofline)
+    _check_outputs(settings, settings.csv, settings.trace, settings.roofline, settings.report)
+    if (settings.deadline or settings.energy_budget) and not settings.report:
+        raise ValueError("--deadline and --energy-budget are for --report")
     if settings.roofline:
         plots.check_can_save(settings.roofline)
-    found = result.Estimate(_job(settings), target)
+    model = _model(settings)
+    job = model.job()
+    if settings.report:  # First, as it has an answer even where this target cannot run the program.
+        converted = functools.cache(lambda dtype: dataclasses.replace(model, precision=dtype).job())
+        budget = page.Budget(settings.deadline, settings.energy_budget)
+        page.save(settings.report, os.path.basename(model.name), job, converted, target, budget)
+    found = result.Estimate(job, target)
     records = [dataclasses.asdict(row) for row in found.rows]
     if settings.json:
         totals = {key: getattr(found, key) for key in ("target", "seconds", "cycles", "energy_joules", "dram_bytes")}
         fallbacks = [dataclasses.asdict(entry) for entry in found.fallbacks]
         totals["dimensions"] = found.dimensions
+        totals |= intervals.as_fields(found.seconds_interval, found.energy_interval)
         totals["validation"] = targets.validation(target)
         print(json.dumps({"modelled": True, **totals, "rows": records, "fallbacks": fallbacks}, indent=2))
     else:
@@ -151,28 +131,13 @@ def estimate(settings: argparse.Namespace) -> None:
     for note in result.caveats(found) + result.assumptions(found):
         print(printable(f"npu: {note}"), file=sys.stderr)
     if settings.csv:
-        text.save_csv(settings.csv, [field.name for field in dataclasses.fields(rows.Row)], records)
+        likely = intervals.as_fields(found.seconds_interval, found.energy_interval, prefix="total_")
+        columns = [*(field.name for field in dataclasses.fields(rows.Row)), *likely]
+        text.save_csv(settings.csv, columns, (record | likely for record in records))
     if settings.trace:
         found.save_trace(settings.trace)
     if settings.roofline:
         found.save_roofline(settings.roofline)
-
-
-def _record(outcome: "Outcome", is_on_front: bool) -> dict[str, object]:
-    target = outcome.point.target
-    return {
-        "target": target.name,
-        **outcome.point.changes,
-        "clock_hz": target.clock_hz,
-        "volts": target.volts,
-        "modelled_seconds": outcome.seconds,
-        "energy_joules": outcome.energy_joules,
-        "dram_bytes": outcome.dram_bytes,
-        "host_ops": outcome.host_ops,
-        "pareto": is_on_front,
-        "note": outcome.note,
-        "validation": targets.validation(target),
-    }
 
 
 def _cells(outcome: "Outcome") -> list[str]:
@@ -183,6 +148,17 @@ def _cells(outcome: "Outcome") -> list[str]:
         for key, value in outcome.point.changes.items()
     )
     return [outcome.point.target.name, " ".join(changes), *map(with_unit, outcome.cost, "sJ")]
+
+
+def _label(outcome: "Outcome") -> str:
+    """Short, for a plot: a unit says which key a value is of."""
+    from torch_npu.timing.text import with_unit
+
+    def shown(key: str, value: object) -> str:
+        unit = next((unit for end, unit in _UNITS.items() if key.endswith(end)), None)
+        return with_unit(value, unit) if unit and isinstance(value, int | float) else f"{key}={value}"
+
+    return ", ".join(shown(*change) for change in outcome.point.changes.items()) or outcome.point.target.name
 
 
 def sweep(settings: argparse.Namespace) -> None:
@@ -196,25 +172,28 @@ def sweep(settings: argparse.Namespace) -> None:
     _check_outputs(settings, settings.csv, settings.plot)
     if settings.plot:
         plots.check_can_save(settings.plot)
-    job = _job(settings)
-    outcomes = [sweeps.evaluate(job, point) for point in tqdm(points, unit="point", leave=False)]
+    model = _model(settings)
+    if settings.executor:  # A worker may have another working folder.
+        model = dataclasses.replace(model, name=os.path.abspath(model.name))
+    with _executor(settings.executor) as executor:
+        outcomes = list(tqdm(sweeps.run(model.job, points, executor), total=len(points), unit="point", leave=False))
     front = sweeps.pareto_front(outcomes)
     for note in dict.fromkeys(note for outcome in outcomes for note in outcome.assumptions):
         print(printable(f"npu: {note}"), file=sys.stderr)
     best = sweeps.least_energy(front, settings.deadline)
-    on_front = set(map(id, front))
-    records = [_record(outcome, id(outcome) in on_front) for outcome in outcomes]
+    records = sweeps.records(outcomes)
     if settings.csv:
         text.save_csv(settings.csv, list(records[0]), records)
     for reason in dict.fromkeys((each.point.target.name, each.note) for each in outcomes if each.note):
         print(printable("npu: Left off the front on {}: {}".format(*reason)), file=sys.stderr)
     within = f" within {text.with_unit(settings.deadline, 's')}" if settings.deadline else ""
     if settings.json:
-        totals = {"deadline_seconds": settings.deadline, "least_energy": _record(best, True) if best else None}
+        totals = {"deadline_seconds": settings.deadline, "least_energy": best.record(True) if best else None}
         print(json.dumps({"modelled": True, **totals, "points": records}, indent=2))
     elif front:
         print(f"The Pareto front of {len(points)} modelled point(s):")
-        print(table(["Target", "Settings", "Time", "Energy"], map(_cells, front), range(2, 4)))
+        lines = ([*_cells(outcome), *map(intervals.as_text, outcome.likely, "sJ")] for outcome in front)
+        print(table(["Target", "Settings", "Time", "Energy", "Likely time", "Likely energy"], lines, range(2, 4)))
         _print_validations(bases)
         if best:
             print(printable(f"Least energy{within}: {', '.join(filter(None, _cells(best)))}"))
@@ -222,7 +201,7 @@ def sweep(settings: argparse.Namespace) -> None:
         raise ValueError("no point runs the whole program")
 
     def mark(outcome: "Outcome") -> plots.Mark:
-        return plots.Mark(outcome.point.target.name, *outcome.cost)
+        return plots.Mark(outcome.point.target.name, *outcome.cost, *outcome.likely, _label(outcome))
 
     if settings.plot:
         marks = [mark(outcome) for outcome in outcomes if not outcome.note]

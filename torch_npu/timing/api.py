@@ -1,6 +1,8 @@
-"""The public function. The rest is imported when it is called, since that takes a second."""
+"""The public functions. The rest is imported when one is called, since that takes a second."""
 
+import functools
 import os
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,6 +14,8 @@ from torch_npu.onnx.paths import is_onnx
 from torch_npu.timing import targets
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from torch_npu.timing.jobs import Job
     from torch_npu.timing.result import Estimate
 
@@ -49,6 +53,46 @@ def job_of(program: Any, args: tuple[object, ...], kwargs: dict[str, object], pr
         kind = type(program).__name__
         raise TypeError(f"Expected a function, a module, an exported program or the path of a .npu file, not a {kind}.")
     return GraphJob(capture(program, args, kwargs), dtype)
+
+
+def as_program(built: object) -> tuple[object, tuple[object, ...]] | None:
+    """What a function that builds a model returned, if that is a module and its arguments."""
+    if not (isinstance(built, tuple) and len(built) == 2 and isinstance(built[1], tuple | list | torch.Tensor)):
+        return None
+    return built[0], (built[1],) if isinstance(built[1], torch.Tensor) else tuple(built[1])
+
+
+def _job_of_model(model: Callable[[], object] | str | os.PathLike[str], precision: object) -> "Job":
+    if isinstance(model, str | os.PathLike):
+        return job_of(model, (), {}, precision)
+    built = as_program(model()) if callable(model) and not isinstance(model, torch.nn.Module) else None
+    if built is None:
+        raise TypeError(
+            "A sweep takes a file's path, or a function that returns a module and a tuple of its arguments."
+        )
+    return job_of(*built, {}, precision)
+
+
+def sweep(
+    model: Callable[[], object] | str | os.PathLike[str],
+    chips: Iterable[targets.TargetLike],
+    /,
+    *,
+    precision: str | torch.dtype | None = None,
+    executor: "Executor | None" = None,
+) -> list[dict[str, object]]:
+    """Estimates one model on each of the targets ``chips``. Returns a record for each, as in ``npu sweep --json``.
+
+    ``model`` is the path of a ``.npu`` or ``.onnx`` file, or a function that returns a module and its arguments.
+    With an ``executor``, each of its workers loads or builds the model once.
+    """
+    from torch_npu.timing import sweep as sweeps
+
+    if isinstance(chips, str | os.PathLike | dict):
+        raise TypeError("A sweep takes a list of targets.")
+    points = sweeps.grid([targets.resolve(chip) for chip in chips], {}, each_clock=False)
+    capture = functools.partial(_job_of_model, model, None if precision is None else precision_of(precision))
+    return sweeps.records(list(sweeps.run(capture, points, executor)))
 
 
 def estimate(

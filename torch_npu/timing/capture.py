@@ -3,10 +3,12 @@
 import contextlib
 import gc
 import inspect
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import torch
@@ -28,6 +30,7 @@ _aten = torch.ops.aten
 _Tensor = torch.Tensor
 _READS = (_Tensor.item, _Tensor.tolist, _Tensor.__bool__, _Tensor.__int__, _Tensor.__float__, _Tensor.__index__)
 _COLLECTION_TRIES = 5000
+_SAMPLER_SECONDS = 1
 _ATTENTIONS = (torch.nn.functional.scaled_dot_product_attention, _aten.scaled_dot_product_attention.default)
 
 
@@ -119,6 +122,29 @@ class _Cycle:
         self.itself = self
 
 
+def _outwait_samplers() -> bool:
+    """A profiler in another thread, such as Dask's, holds the program's frames for a moment after they have ended.
+
+    Their tensors would then pass for outputs. The collector lists a frame only once it has ended. Returns whether any
+    was held.
+    """
+
+    def is_the_programs(frame: FrameType | None) -> bool:
+        while frame is not None and frame.f_code is not capture.__code__:
+            frame = frame.f_back
+        return frame is not None
+
+    def any_is_held() -> bool:
+        return any(type(x) is FrameType and is_the_programs(x) for age in (0, 1) for x in gc.get_objects(age))
+
+    if threading.active_count() == 1 or not any_is_held():
+        return False
+    deadline = time.monotonic() + _SAMPLER_SECONDS
+    while any_is_held() and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return True
+
+
 @contextlib.contextmanager
 def _collecting_at_the_end() -> Iterator[None]:
     """All that the block makes stays in the youngest generation, so its garbage is found quickly and wholly."""
@@ -130,6 +156,8 @@ def _collecting_at_the_end() -> Iterator[None]:
         yield
         del witness
         gc.collect(0)
+        if _outwait_samplers():
+            gc.collect(1)
         # Another collection has moved the objects to an older generation, or is under way and made this one a no-op.
         for _ in range(_COLLECTION_TRIES):
             if survivor() is None:

@@ -6,7 +6,7 @@ import warnings
 
 from torch_npu import _C
 from torch_npu._C import timing
-from torch_npu.timing import plots, rows, targets, text, trace
+from torch_npu.timing import intervals, plots, rows, targets, text, trace
 from torch_npu.timing.jobs import Commands, Job, Launch
 
 
@@ -38,6 +38,7 @@ class Estimate:
 
     ``rows`` has the parts of ``seconds``, in order. ``fallbacks`` lists the ops that would run on the host, whose own
     time is not counted. ``dimensions`` has the value at which each dynamic dimension of a file was priced.
+    ``seconds_interval`` and ``energy_interval`` are where a measurement is likely to fall, or None if not validated.
     """
 
     def __init__(self, job: Job, target: timing.Target) -> None:
@@ -54,6 +55,7 @@ class Estimate:
         self.cycles = round(self.seconds * target.clock_hz)
         self.energy_joules = math.fsum(row.energy_joules for row in self.rows)
         self.dram_bytes = sum(row.dram_bytes for row in self.rows)
+        self.seconds_interval, self.energy_interval = intervals.of(target, self.seconds, self.energy_joules)
 
     def retarget(self, target: targets.TargetLike) -> "Estimate":
         """The same program on another target, with no new capture."""
@@ -65,13 +67,13 @@ class Estimate:
 
     def save_roofline(self, path: str | os.PathLike[str]) -> None:
         """Writes a plot, as ``.svg``, ``.png`` or ``.pdf``. It needs matplotlib."""
-        plots.save_roofline(path, self._target, self.rows, self._activities)
+        plots.save_roofline(path, self._target, self.rows, self._activities, text.likely(self))
 
     def __str__(self) -> str:
         return text.summary(self, row_limit=20)
 
     def __repr__(self) -> str:
-        return f"<Estimate: {text.headline(self)}>"
+        return f"<Estimate: {text.headline(self)}. {text.likely(self)}>"
 
 
 def caveats(estimate: Estimate) -> list[str]:

@@ -1,6 +1,7 @@
 """The modelled cost of each instruction of a program."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from torch_npu._C import timing
 from torch_npu.timing.jobs import Commands, Launch, Transfer
@@ -76,7 +77,7 @@ def _launch_rows(launch: Launch, target: timing.Target) -> list[tuple[Row, Activ
         )
         place = launch.places.of(index, multiply_adds > 0)
         rows.append(_row(target, place, name, seconds, activity, dram_bytes, joules, multiply_adds, index))
-    return [_row(target, Place(), "launch", target.launch_seconds, Activity()), *rows] if rows else []
+    return [_row(target, Place(), "launch", launch.workload.call_seconds(target), Activity()), *rows] if rows else []
 
 
 def price(commands: Commands, target: timing.Target) -> list[tuple[Row, Activity]]:
@@ -90,3 +91,28 @@ def price(commands: Commands, target: timing.Target) -> list[tuple[Row, Activity
         else:
             rows += _launch_rows(command, target)
     return rows
+
+
+def totals(commands: Commands, target: timing.Target) -> tuple[float, float, float]:
+    """The seconds, joules and DRAM bytes of all the rows, without making them."""
+    seconds = joules = dram_bytes = 0.0
+    for command in commands.commands:
+        if isinstance(command, Transfer):
+            own_seconds, _, own_joules = target.transfer(command.size_bytes)
+            own_bytes = float(command.size_bytes)
+        else:
+            own_seconds, own_joules, own_bytes = command.workload.totals(target)
+        seconds, joules, dram_bytes = seconds + own_seconds, joules + own_joules, dram_bytes + own_bytes
+    return seconds, joules + target.leakage_watts * seconds, dram_bytes
+
+
+class Memory(NamedTuple):
+    peak_sram_bytes: float
+    weight_bytes: float
+    kept_bytes: float  # Of the weights, those that stay on the chip.
+
+
+def memory(commands: Commands, target: timing.Target) -> Memory:
+    each = [command.workload.memory(target) for command in commands.commands if isinstance(command, Launch)]
+    peaks, weights, kept = zip((0.0, 0.0, 0.0), *each, strict=True)
+    return Memory(max(peaks), sum(weights), sum(kept))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from torch_npu._C import timing
 
 TargetLike = str | os.PathLike[str] | Mapping[str, object] | None
+_NOTES = ("name", "description", "source", "validation", "calibrated")
 
 
 def resolve(target: TargetLike) -> timing.Target:
@@ -29,7 +30,7 @@ def validation(target: timing.Target) -> str:
 
 
 def changed(target: timing.Target, changes: Mapping[str, object]) -> timing.Target:
-    """``changes`` has keys such as ``"sram.size_bytes"``."""
+    """``changes`` has keys such as ``"sram.size_bytes"``. A chip that differs loses the error that was found for it."""
     document = json.loads(target.json)
     for key, value in changes.items():
         *sections, last = key.split(".")
@@ -38,6 +39,8 @@ def changed(target: timing.Target, changes: Mapping[str, object]) -> timing.Targ
             place = place.setdefault(section, {})
             if not isinstance(place, dict):
                 raise ValueError(f"{key!r} is not a parameter of a target, as {section!r} is not a section")
+        if place.get(last) != value and key not in _NOTES and not any(x.startswith("error") for x in changes):
+            document.pop("error", None)
         place[last] = value
     try:
         return timing.parse_target(json.dumps(document))

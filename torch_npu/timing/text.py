@@ -8,6 +8,7 @@ from typing import Protocol
 from torch_npu._files import drafts
 from torch_npu._text.tables import printable, table
 from torch_npu._text.units import with_unit
+from torch_npu.timing import intervals
 from torch_npu.timing.rows import Row
 
 _MAX_CELL = 48
@@ -18,6 +19,8 @@ class Totals(Protocol):
     seconds: float
     cycles: int
     energy_joules: float
+    seconds_interval: intervals.Interval
+    energy_interval: intervals.Interval
     dram_bytes: int
     rows: list[Row]
     dimensions: dict[str, int]
@@ -30,6 +33,10 @@ def headline(totals: Totals) -> str:
         f"Modelled on {where}: {with_unit(totals.seconds, 's')} ({totals.cycles:,} cycles), "
         f"{with_unit(totals.energy_joules, 'J')}, {with_unit(totals.dram_bytes, 'B')} of DRAM traffic"
     )
+
+
+def likely(totals: Totals) -> str:
+    return intervals.sentence(totals.seconds_interval, totals.energy_interval)
 
 
 def summary(totals: Totals, row_limit: int | None) -> str:
@@ -50,7 +57,7 @@ def summary(totals: Totals, row_limit: int | None) -> str:
     ]
     header = ["Layer", "Op", "Time", "Utilisation", "DRAM", "Energy", "Limit", "Source"]
     cut = [f"The {len(slowest)} slowest of {len(totals.rows)} rows."] * (len(slowest) < len(totals.rows))
-    return "\n".join([table(header, lines, range(2, 6)), *cut, headline(totals)])
+    return "\n".join([table(header, lines, range(2, 6)), *cut, headline(totals), likely(totals)])
 
 
 def save_csv(path: str | os.PathLike[str], columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> None:

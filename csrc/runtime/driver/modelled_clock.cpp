@@ -2,6 +2,7 @@
 
 #include "csrc/runtime/memory/loaded_executable.h"
 #include "device_model/timing/engine_costs.h"
+#include "device_model/timing/pricing.h"
 
 namespace npu::runtime {
 
@@ -13,7 +14,7 @@ void ModelledClock::launch(const LoadedExecutable& executable, std::span<const u
   if (executable.unpriced) {
     const timing::Workload workload = timing::describe(*executable.unpriced, arguments);
     const timing::ChipPlan plan = timing::plan_chip(workload, target_);
-    executable.demand = timing::Demand(timing::launch_cost(timing::price(workload, target_, plan), target_));
+    executable.demand = timing::Demand(timing::launch_cost(workload, timing::price(workload, target_, plan), target_));
     executable.unpriced.reset();
   }
   timeline_.add(stream.queue(), executable.demand);

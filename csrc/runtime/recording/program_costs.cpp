@@ -29,6 +29,7 @@ std::string program_costs(const Executable& executable, std::span<const uint64_t
                      cost.busy_seconds[timing::kVector], cost.dram_bytes,
                      cost.dynamic_joules + timing::leakage_watts(target) * cost.seconds});
     add(prefetched, plan.steps[index].prefetch);
+    if (plan.steps[index].kept) add(kept, plan.steps[index].kept->place);
   }
   for (const std::optional<timing::Reservation>& held : plan.on_chip) add(kept, held);
 
@@ -36,8 +37,8 @@ std::string program_costs(const Executable& executable, std::span<const uint64_t
   for (const auto& [instruction, reason] : find_shortfalls(executable.main, target)) {
     lacking += (lacking.empty() ? "[" : ",[") + json_text(instruction) + ',' + json_text(reason) + ']';
   }
-  return R"({"launch_seconds":)" + json_text(target.launch_seconds) + R"(,"steps":)" + json_text(steps) +
-         R"(,"sram_bytes":)" + json_text(target.sram.size_bytes) + R"(,"tile_bytes":)" +
+  return R"({"launch_seconds":)" + json_text(timing::call_seconds(workload, target)) + R"(,"steps":)" +
+         json_text(steps) + R"(,"sram_bytes":)" + json_text(target.sram.size_bytes) + R"(,"tile_bytes":)" +
          json_text(plan.tile_area_bytes) + R"(,"kept":)" + json_text(kept) + R"(,"prefetched":)" +
          json_text(prefetched) + R"(,"lacking":[)" + lacking + "]}";
 }
