@@ -88,7 +88,8 @@ const compiler::OpTable& composite_table() {
     define(all, {"rms_norm"}, kKind, rms_norm);
     define(all, {"lstm.input"}, kKind, lstm);
     define(all, {"gru.input"}, kKind, gru);
-    for (const auto add : {add_pool, add_quantization, add_recurrence, add_resize, add_suppression}) add(all);
+    for (const auto add : {add_decoding, add_pool, add_quantization, add_recurrence, add_resize, add_suppression})
+      add(all);
     return all;
   }();
   return table;

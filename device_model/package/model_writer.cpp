@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <system_error>
+#include <tuple>
 
 #include "device_model/package/container.h"
 #include "device_model/package/format2.h"
@@ -16,6 +17,9 @@ namespace npu {
 namespace {
 
 static_assert(kSectionAlignmentBytes == kBlobAlignmentBytes);
+
+// Linux can cache a file that is written in whole huge pages as such, and mapped weights are then read faster.
+constexpr size_t kWriteBytes = 2 << 20;
 
 [[noreturn]] void throw_errno(const std::string& path) {
   throw std::system_error(errno, std::generic_category(), path);
@@ -30,8 +34,9 @@ std::span<const std::byte> padding_after(uint64_t size_bytes) {
 }  // namespace
 
 ModelWriter::ModelWriter(std::string path)
-    : path_(std::move(path)), file_(std::fopen(path_.c_str(), "w+be"), std::fclose) {
+    : path_(std::move(path)), buffer_(kWriteBytes), file_(std::fopen(path_.c_str(), "w+be"), std::fclose) {
   if (!file_) throw_errno(path_);
+  std::ignore = std::setvbuf(file_.get(), buffer_.data(), _IOFBF, buffer_.size());
   write(std::array<std::byte, kHeaderPageBytes>{});
 }
 

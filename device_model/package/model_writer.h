@@ -29,6 +29,7 @@ class ModelWriter {
   bool holds(int64_t offset, std::span<const std::byte> blob);
 
   std::string path_;
+  std::vector<char> buffer_;  // The file's, which it must outlive.
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   int64_t data_bytes_ = 0;
   Checksum data_checksum_;

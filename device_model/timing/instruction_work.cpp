@@ -134,6 +134,47 @@ class WorkReader {
     add_program(matmul.epilogue, matmul.inputs, matmul.outputs);
   }
 
+  // The array multiplies bytes. Rounding the left rows and scaling each group's sums are not counted.
+  void operator()(const isa::BlockMatmul& matmul) {
+    multiply(matmul.a, matmul.outputs[0]);
+    work_.uses.back().role = kRead;
+    const double bytes_per_weight = static_cast<double>(matmul.blocks.sizes[1] * matmul.blocks.sizes[2]) /
+                                    static_cast<double>(isa::kPanelColumns * step_.sizes[kDepth]);
+    add_panels(matmul.blocks, kPanels, 3, bytes_per_weight);
+    work_.uses.back().dtype = DType::kI8;
+    add_program(matmul.epilogue, matmul.inputs, matmul.outputs);
+  }
+
+  void operator()(const isa::BlockGather& gather) {
+    sweep(product_of(gather.out.sizes), 2, gather.blocks, gather.out);
+    work_.uses[0].elements *= static_cast<double>(gather.out.sizes[0]) / (gather.blocks.sizes[0] * isa::kPanelColumns);
+    add(gather.columns, kRead, kAlongRows);
+  }
+
+  // The positions are data, so the queries are taken to be the last of a full cache. The array computes in its type.
+  void operator()(const isa::CachedAttention& attention) {
+    const Dims& query = attention.query.sizes;
+    const int64_t key_heads = attention.values.sizes[0];
+    const int64_t capacity = attention.values.sizes[1];
+    const int64_t reach = attention.reach > 0 ? std::min(attention.reach, capacity) : capacity;
+    const int64_t keys = std::min(capacity, reach + query[0] - 1);
+    const auto short_rows = static_cast<double>(std::min(reach + query[0] - 1 - keys, reach - 1));
+    step_.kind = Step::Kind::kAttention;
+    step_.sizes = {key_heads, query[1] / key_heads * query[0], 1, keys};
+    step_.key_width = step_.value_width = query[2];
+    step_.simple_ops = kOpsPerScore + (attention.key_scales ? 2 : 0);
+    step_.functions = attention.cap != 0 ? 2 : 1;
+    step_.visible_share = (static_cast<double>(reach) - short_rows * (short_rows + 1) / 2 / query[0]) / keys;
+    add(attention.query, kRead, kAlongBatch | kAlongRows);
+    for (const Operand* cache : {&attention.keys, &attention.values}) {
+      add(*cache, kFactor, kAlongBatch | kAlongDepth).elements = static_cast<double>(key_heads * keys * query[2]);
+    }
+    for (const std::optional<Operand>* scales : {&attention.key_scales, &attention.value_scales}) {
+      if (*scales) add(**scales, kRead, kAlongBatch | kAlongDepth).elements = static_cast<double>(key_heads * keys);
+    }
+    add(attention.out, kWrite, kAlongBatch | kAlongRows);
+  }
+
   void operator()(const isa::Convolution& convolution) {
     convolve(convolution);
     if (convolution.depthwise) take_channels_apart();

@@ -47,7 +47,8 @@ TEST(Table, CodesThatSavedFilesHoldNeverMove) {
       {listed(instructions),
        "copy gather pack vector scan pool matmul convolution attention winograd scatter sort random wide_matmul "
        "integer_convolution scaled_matmul integer_depthwise integer_pool attention_gradient "
-       "fourier factor substitute interchange trellis series jump sparse_matmul reinterpret "},
+       "fourier factor substitute interchange trellis series jump sparse_matmul reinterpret "
+       "block_matmul block_gather cached_attention "},
       {listed(kNames<VectorOp>),
        "load offset constant product store convert select add sub mul div floor_div fmod remainder pow atan2 max min "
        "and or xor shift_left shift_right eq ne lt le not neg abs floor ceil round trunc sqrt exp tanh erf sigmoid "

@@ -6,7 +6,7 @@ It may import every other subpackage but ``_startup`` and ``_distributed``. Noth
 import argparse
 import sys
 
-from torch_npu._cli import calibration, debugging, doctor, files, onnx, run, timing
+from torch_npu._cli import calibration, debugging, doctor, files, language, onnx, run, timing
 
 
 def main() -> object:
@@ -24,13 +24,15 @@ def main() -> object:
     running.add_argument("--report", metavar="FILE", help="as .html, .json or text (default: text on standard error)")
     running.add_argument("--record", metavar="FILE", help="write a replay package, for npu replay and npu debug")
 
-    compiling = command("compile", files.compile_program, "turn a .pt2 or .onnx file into a .npu file")
-    compiling.add_argument("program", metavar="MODEL", help="torch.export.load may run code from a .pt2 file")
+    compiling = command("compile", files.compile_program, "turn a .pt2, .onnx or language model into a .npu file")
+    described = "a .pt2 file, which may run code as it loads; an .onnx or .gguf file; a transformers folder or hub name"
+    compiling.add_argument("program", metavar="MODEL", help=described)
     compiling.add_argument("-o", "--output", metavar="MODEL.npu", help="default: beside the program")
     compiling.add_argument(
         "--no-source-map", action="store_true", help="leave out the names of layers, files and lines"
     )
     onnx.add_commands(command, compiling)
+    language.add_commands(command, compiling)
 
     inspecting = command("inspect", files.inspect, "verify a .npu file, and show its signature and memory plan")
     inspecting.add_argument("model", metavar="MODEL.npu")
@@ -51,7 +53,11 @@ def main() -> object:
         end = given.index("--") if "--" in given else len(given)
         settings, others = parser.parse_known_args(given[:end])
         return run.run(running, settings, others + given[end + 1 :])
-    settings = parser.parse_args(given)
+    # A subcommand's list of arguments cannot otherwise follow its options.
+    is_generating = given[:1] == ["generate"]
+    settings = (
+        commands.choices["generate"].parse_intermixed_args(given[1:]) if is_generating else parser.parse_args(given)
+    )
     try:
         settings.perform(settings)
     except BrokenPipeError:

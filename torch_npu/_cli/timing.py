@@ -12,7 +12,7 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from torch_npu._C import timing
-from torch_npu._cli import models, onnx, quantities
+from torch_npu._cli import language_costs, models, onnx, quantities
 from torch_npu._text.tables import printable, table
 from torch_npu.timing import api, intervals, targets
 
@@ -26,11 +26,15 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     estimating = command("estimate", estimate, "model the time and energy of each layer, with no data")
     sweeping = command("sweep", sweep, "model a program across targets, parameters and operating points")
     for parser in (estimating, sweeping):
-        described = "a .pt2, .onnx or .npu file, or SCRIPT.py:FUNCTION, which returns a module and its arguments"
+        described = (
+            "a .pt2, .onnx, .gguf or .npu file; a transformers folder or hub name; "
+            "or SCRIPT.py:FUNCTION, which returns a module and its arguments"
+        )
         parser.add_argument("model", metavar="MODEL", help=described)
         parser.add_argument("--entry", help="of a .npu file that has several")
         parser.add_argument("--shape", type=quantities.shape, action="append", default=[], help="of each input in turn")
         onnx.add_dimensions(parser)
+        language_costs.add_options(parser)
         parser.add_argument(
             "--precision", type=quantities.precision, help=f"price floats as {', '.join(api.PRECISIONS)}"
         )
@@ -108,6 +112,9 @@ def estimate(settings: argparse.Namespace) -> None:
         raise ValueError("--deadline and --energy-budget are for --report")
     if settings.roofline:
         plots.check_can_save(settings.roofline)
+    if language_model := language_costs.find(settings):
+        language_costs.estimate(settings, language_model, target)
+        return None if settings.json else _print_validations([target])
     model = _model(settings)
     job = model.job()
     if settings.report:  # First, as it has an answer even where this target cannot run the program.
@@ -172,6 +179,9 @@ def sweep(settings: argparse.Namespace) -> None:
     _check_outputs(settings, settings.csv, settings.plot)
     if settings.plot:
         plots.check_can_save(settings.plot)
+    if language_model := language_costs.find(settings):
+        language_costs.sweep(settings, language_model, points)
+        return None if settings.json else _print_validations(bases)
     model = _model(settings)
     if settings.executor:  # A worker may have another working folder.
         model = dataclasses.replace(model, name=os.path.abspath(model.name))

@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from torch_npu._controls import hiding
 from torch_npu.deploy.loaded import LoadedModel, ModelSource
+from torch_npu.deploy.loaded_language import LoadedLanguageModel
+from torch_npu.language import description
+from torch_npu.language.paths import is_language_model
 from torch_npu.npu._devices import check_available
 from torch_npu.onnx.paths import is_onnx
 
 if TYPE_CHECKING:
+    import torch
     from torch.export import ExportedProgram
 
 
@@ -34,6 +38,9 @@ def export(
     source_map: bool = True,
     dimensions: Mapping[str, int | tuple[int, int | None] | str] | None = None,
     dump_dir: str | os.PathLike[str] | None = None,
+    context: int | None = None,
+    weights: "str | torch.dtype | None" = None,
+    cache: "str | torch.dtype | None" = None,
 ) -> None:
     """Compiles the result of ``torch.export.export``, and writes it with its weights as one ``.npu`` file.
 
@@ -43,8 +50,14 @@ def export(
     It also takes the path of an ``.onnx`` file. Then ``dimensions`` gives symbolic dimensions a size, a pair of bounds
     or the name of an equal one, and ``dump_dir`` is a folder for the text of each stage.
 
+    It also takes a language model: a GGUF file, or a transformers folder or hub name. Then ``context`` is how many
+    tokens its cache holds, and ``weights`` and ``cache`` are their types, such as ``"int8"``.
+
     The file is replaced whole or not at all. If any op cannot run on the NPU, a ``RuntimeError`` lists them all.
     """
+    is_language = is_language_model(exported_program)
+    if not is_language and (context, weights, cache) != (None, None, None):
+        raise TypeError("context, weights and cache are for a GGUF file, or a transformers folder or hub name.")
     if isinstance(exported_program, str | os.PathLike) and is_onnx(exported_program):
         from torch_npu.onnx import compilation, source_model, stages
 
@@ -53,6 +66,11 @@ def export(
         return
     if dimensions is not None or dump_dir is not None:
         raise TypeError("dimensions and dump_dir are for an .onnx file. torch.export.export takes dynamic_shapes.")
+    if is_language and isinstance(exported_program, str | os.PathLike):
+        from torch_npu.language.compilation import write
+
+        write(exported_program, path, source_map, context, weights, cache)
+        return
     from torch_npu.deploy import writer
 
     entries: Mapping[str, Any]
@@ -72,4 +90,6 @@ def load(path: ModelSource) -> LoadedModel:
     16 MiB or more are mapped: they are copied if the file is written to, unless only another user can write it.
     """
     check_available()
-    return LoadedModel(path)
+    model = LoadedModel(path)
+    described = description.find(model._model.entries) if "prefill" in model else None
+    return model if described is None else LoadedLanguageModel(model, described)

@@ -5,6 +5,14 @@
 
 namespace npu::model {
 
+// The layers of a language model, which all give f32.
+// npu::widening_linear(input [M, K], weight [N, K]) reads a weight of a half type as it is, for an input of f32.
+// npu::block_linear(input [M, K], blocks, format, N) and npu::block_embedding(indices [M], blocks, format, N) are the
+// instructions block_matmul and block_gather.
+// npu::cached_attention(query, keys, values, positions, key scales or None, value scales or None, scale, cap, reach)
+// is that instruction.
+void add_decoding(compiler::OpTable& table);
+
 // npu::pool(input, kind, kernel, stride, padding before, padding after, dilation, ceil_mode), over any number of axes.
 // The kind is "max", "argmax" (a position in the flattened input), "sum", "mean", or "padded_mean", which counts the
 // padding too.

@@ -1,5 +1,6 @@
 // Attention, a strip of queries at a time. Only that strip's scores exist, so memory is linear in the length.
 #include <algorithm>
+#include <cmath>
 
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/host/vector_routines.h"
@@ -82,8 +83,44 @@ class Attender {
   TileRoutine mul_ = find_routine(VectorOp::kMul, DType::kF32);
 };
 
+// How many keys reach to the last whose element of `mask` is not `hidden` for some query. It is at least one.
+template <class Element>
+int64_t keys_shown(const EngineContext& context, const isa::Operand& mask, Element hidden) {
+  Dims rows(mask.sizes.begin(), mask.sizes.end() - 1);
+  for (size_t axis = 0; axis < rows.size(); ++axis) rows[axis] = mask.strides[axis] == 0 ? 1 : rows[axis];
+  const int64_t step = mask.strides.back();
+  int64_t shown = 1;
+  for (int64_t row = element_count(rows); row-- > 0 && shown < mask.sizes.back();) {
+    const Element* const elements = context.start<Element>(mask) + offset_of(row, rows, mask.strides);
+    int64_t end = mask.sizes.back();
+    while (end > shown && elements[(end - 1) * step] == hidden) --end;
+    shown = end;
+  }
+  return shown;
+}
+
+isa::Attention with_first_keys(isa::Attention attention, int64_t count) {
+  attention.key.sizes[2] = attention.value.sizes[2] = count;
+  if (attention.keep) attention.keep->sizes[3] = count;
+  if (attention.bias) attention.bias->sizes[3] = count;
+  return attention;
+}
+
 }  // namespace
 
-Routine prepare_routine(const isa::Attention& instruction) { return Attender(instruction); }
+// A cache of a fixed size has more keys than there are queries, and its mask hides those that are not yet written.
+Routine prepare_routine(const isa::Attention& instruction) {
+  const int64_t keys = instruction.key.sizes[2];
+  const bool hides_by_keep = instruction.keep && !instruction.bias && instruction.hidden_score == -INFINITY;
+  if (keys <= instruction.query.sizes[2] || !(hides_by_keep || (instruction.bias && !instruction.keep))) {
+    return Attender(instruction);
+  }
+  return [=, whole = Attender(instruction)](const EngineContext& context) {
+    const int64_t shown = instruction.keep   ? keys_shown<uint8_t>(context, *instruction.keep, 0)
+                          : instruction.bias ? keys_shown<float>(context, *instruction.bias, -INFINITY)
+                                             : keys;
+    shown == keys ? whole(context) : Attender(with_first_keys(instruction, shown))(context);
+  };
+}
 
 }  // namespace npu

@@ -94,7 +94,8 @@ def validator(instruction: Row) -> str:
 
 
 def validators_source(table: Row) -> str:
-    return f"""{BANNER}#include "device_model/isa/field_checker.h"
+    return f"""{BANNER}#include "device_model/isa/block_formats.h"
+#include "device_model/isa/field_checker.h"
 #include "device_model/isa/instructions.gen.h"
 namespace npu::isa {{
 {"".join(map(validator, table["instructions"]))}
