@@ -21,7 +21,7 @@ CPP_FILES = $(shell find compiler csrc device_model examples tests -name '*.cpp'
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build extension demo test lint format bench fuzz clean system-packages configure
+.PHONY: build extension demo test recipes lint format bench fuzz clean system-packages configure
 
 # Only this target fetches ONNX Runtime's headers, and so builds its execution provider.
 build: configure
@@ -38,6 +38,10 @@ test: SYSTEM_PACKAGES += $(QT_PACKAGES) xvfb
 test: build
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(BIN)/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile
+
+# Three pretrained models, each quantised for the edge targets and run from C. CHIPS chooses among those.
+recipes: extension
+	for name in embedder detector speech; do $(BIN)/python examples/recipes/$$name.py $(CHIPS) || exit 1; done
 
 # The device model's and the driver's tests under ThreadSanitizer, and under AddressSanitizer with UBSan.
 .PHONY: test-sanitizers
@@ -96,7 +100,7 @@ lint: build
 	@$(BIN)/python -c 'import json, sys; print(*{unit["file"] for unit in json.load(sys.stdin)}, sep="\n")' \
 	  < $(BUILD)/compile_commands.json | grep -Ev '/(generated|_deps)/' | sort | \
 	  xargs -d '\n' -P $(JOBS) -n 1 $(BIN)/clang-tidy -p $(BUILD) --config-file .clang-tidy --quiet
-	$(BIN)/clang-tidy --quiet examples/*.c -- -Icsrc/sdk/include
+	$(BIN)/clang-tidy --quiet examples/*.c examples/recipes/*.c -- -Icsrc/sdk/include
 
 format: $(VENV)/.installed
 	$(BIN)/ruff check --fix-only .

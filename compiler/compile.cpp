@@ -154,9 +154,10 @@ std::vector<Requirement> distinct(std::vector<Requirement> requirements) {
 }  // namespace
 
 std::vector<std::string> optional_passes() {
-  return {"simplify",       "share_subexpressions", "remove_dead_code", "fuse_attention", "keep_bytes",
-          "use_integers",   "merge_projections",    "use_winograd",     "pack_weights",   "gather_from_panels",
-          "fold_constants", "elide_copies",         "fuse_programs",    "reuse_memory"};
+  return {"simplify",      "share_subexpressions", "remove_dead_code",  "fuse_attention",
+          "keep_bytes",    "use_integers",         "merge_projections", "use_winograd",
+          "pack_weights",  "gather_from_panels",   "fold_constants",    "elide_copies",
+          "fuse_programs", "reuse_memory",         "gather_codes",      "repeat_dequantizing"};
 }
 
 Compilation compile(Graph graph, SourceMap sources, const Options& options) {
@@ -170,6 +171,7 @@ Compilation compile(Graph graph, SourceMap sources, const Options& options) {
   std::vector<SourceOp> ops = graph.values.empty() ? std::vector<SourceOp>() : list_ops(graph);
   pipeline.clean(graph);
   pipeline.run_and_clean("fuse_attention", fuse_attention, graph);
+  pipeline.run_and_clean("gather_codes", gather_codes, graph);
   pipeline.run_and_clean("keep_bytes", keep_bytes, graph);
   pipeline.run_and_clean("use_integers", use_integers, graph);
   pipeline.run_and_clean("merge_projections", merge_projections, graph);
@@ -177,6 +179,7 @@ Compilation compile(Graph graph, SourceMap sources, const Options& options) {
   pipeline.run_and_clean("expand_composites", expand_composites, graph);
   pipeline.run_and_clean("pack_weights", pack_weights, graph);
   pipeline.run_and_clean("gather_from_panels", gather_from_panels, graph);
+  pipeline.run("repeat_dequantizing", repeat_dequantizing, graph);
 
   std::vector<FoldedConstant> constants;
   if (pipeline.is_enabled("fold_constants")) constants = fold_constants(graph);

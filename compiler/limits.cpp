@@ -2,6 +2,7 @@
 
 #include "compiler/ir/table_ops.h"
 #include "compiler/passes/passes.h"
+#include "device_model/isa/facts.gen.h"
 #include "device_model/targets/shortfalls.h"
 
 namespace npu::compiler {
@@ -13,9 +14,12 @@ bool computes(const Node& node) {
 }
 
 // An op that the compiler spells out needs all that it is spelled with.
-void check_ops(Graph graph, const Target& target) {
+void check_ops(Graph graph, const Target& target, bool reads_one_code) {
   expand_composites(graph);
+  const auto is_elementwise = [](const Node& node) { return !node.computes() || node.is<op::Map>(); };
+  const bool is_table = reads_one_code && std::ranges::all_of(graph.nodes, is_elementwise);
   for (const Node& node : graph.nodes) {
+    if (is_table && node.is<op::Map>() && cost_of(node.as<op::Map>()->function) == VectorCost::kFunction) continue;
     const std::optional<std::string> reason = why_lacking(target, counts_as(node));
     NPU_SUPPORTS(!reason, *reason);
   }
@@ -24,7 +28,7 @@ void check_ops(Graph graph, const Target& target) {
 }  // namespace
 
 void check_limits(const Graph& graph, std::span<const Value> results, const Target& target,
-                  std::optional<DType> floats_as) {
+                  std::optional<DType> floats_as, bool reads_one_code) {
   if (!target.has_limits() || std::ranges::none_of(graph.nodes, computes)) return;
   const auto check_type = [&](DType dtype) {
     if (floats_as && is_float(dtype) && size_bytes(dtype) >= size_bytes(*floats_as)) dtype = *floats_as;
@@ -35,7 +39,7 @@ void check_limits(const Graph& graph, std::span<const Value> results, const Targ
     // A tensor with no axes does not decide the type of a result.
     if (node.is<op::Input>() && node.rank() > 0) check_type(node.dtype);
   }
-  if (!target.unsupported_ops.empty()) check_ops(graph, target);
+  if (!target.unsupported_ops.empty()) check_ops(graph, target, reads_one_code);
   for (const Value result : results) {
     if (result.id() >= 0 && result.count().example() > 0) check_type(result.dtype());
   }

@@ -23,7 +23,7 @@ from torch_npu.compat.ascend import npu_fusion_attention  # noqa: E402, F401
 from torch_npu.compiler.custom_ops import register_lowering  # noqa: E402
 from torch_npu.debugger.api import record  # noqa: E402
 from torch_npu.deploy.api import export, load  # noqa: E402
-from torch_npu.quantization.api import quantize  # noqa: E402
+from torch_npu.quantization.api import prepare_qat, quantize  # noqa: E402
 from torch_npu.reporting.report import report  # noqa: E402
 from torch_npu.timing.api import estimate, sweep  # noqa: E402
 
@@ -36,6 +36,7 @@ __all__ = [
     "inject_fault",
     "load",
     "npu",
+    "prepare_qat",
     "profile",
     "quantize",
     "record",

@@ -153,8 +153,8 @@ Value pack(Value matrix) {
 Value stored(Value value) { return emit(value.graph(), op::Copy{}, value.dtype(), value.shape(), {value}); }
 
 Value as_panels(Value matrices, int64_t run) {
-  const int64_t rows = ceil_div(matrices.size(1).fixed(), run);
-  const int64_t panels = ceil_div(matrices.size(2).fixed(), isa::kPanelColumns);
+  const Size rows = ceil_div(matrices.size(1), run);
+  const Size panels = ceil_div(matrices.size(2), isa::kPanelColumns);
   const Shape spare{0, rows * run - matrices.size(1), panels * isa::kPanelColumns - matrices.size(2)};
   const Value split =
       reshape(pad(matrices, Shape(3), spare, 0), {matrices.size(0), rows, run, panels, isa::kPanelColumns});

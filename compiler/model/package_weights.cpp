@@ -64,7 +64,11 @@ void PackageWeights::choose_forms() {
     }
     const bool repeats = std::ranges::any_of(
         forms, [](const auto& form) { return form.second > 1 && bytes_of(form.first) >= kLeastSavedBytes; });
-    if (!repeats || 2 * baked_bytes < 3 * plain_bytes) continue;
+    // As codes are that no instruction reads as they are.
+    const bool widens = baked_bytes >= 3 * plain_bytes && std::ranges::any_of(weights, [](const Stored* weight) {
+                          return size_bytes(weight->type.dtype) == 1 && bytes_of(weight) >= kLeastSavedBytes;
+                        });
+    if (!widens && (!repeats || 2 * baked_bytes < 3 * plain_bytes)) continue;
     for (const ConstantKey* key : constants) derived_at_load_.insert(*key);
   }
 }

@@ -12,10 +12,19 @@ namespace {
 
 using compiler::Attribute, compiler::TensorArgument, compiler::Value;
 
+constexpr std::string_view kQuantizedOps = "quantized_decomposed::";
+
 class Survey {
  public:
   Survey(const Module& module, const Target* target, std::optional<DType> floats_as)
-      : module_(module), target_(target), floats_as_(floats_as), origins_(module.statements().size()) {}
+      : module_(module),
+        target_(target),
+        floats_as_(floats_as),
+        origins_(module.statements().size()),
+        has_codes_(std::ranges::any_of(module.statements(), [](const Statement& statement) {
+          const auto* call = std::get_if<Call>(&statement.what);
+          return call != nullptr && (call->op.starts_with(kQuantizedOps) || call->op == "npu::quantize");
+        })) {}
 
   // Throws InvalidArgument or Unsupported.
   void visit(int index) {
@@ -39,7 +48,7 @@ class Survey {
       const std::vector<Value> tensors = keep(index, call, evaluator.evaluate(call));
       if (target_ == nullptr || !target_->has_limits()) return;
       origins_[index] = origin_of(call, float_sources);
-      check_against_target(graph, tensors, origins_[index]);
+      check_against_target(graph, tensors, origins_[index], reads_one_code(call));
     }
   }
 
@@ -85,21 +94,40 @@ class Survey {
   }
 
   Origin origin_of(const Call& call, const std::set<int>& float_sources) const {
-    if (call.op.starts_with("quantized_decomposed::") || call.op.ends_with("quantize")) return Origin::kCodes;
+    if (call.op.starts_with(kQuantizedOps) || call.op.ends_with("quantize") ||
+        call.op.find("fake_quantize") != std::string::npos) {
+      return Origin::kCodes;
+    }
     const auto any_is = [&](Origin origin) {
       return std::ranges::any_of(float_sources, [&](int source) { return origins_[source] == origin; });
     };
+    // A quantised program also computes floats from weights or integers alone, such as a mask.
+    if (has_codes_ && !any_is(Origin::kOther)) return Origin::kCodes;
     if (float_sources.empty() || any_is(Origin::kOther)) return Origin::kOther;
     return any_is(Origin::kCodes) ? Origin::kCodes : Origin::kWeights;
   }
 
+  // Whether its only tensor is codes of up to 16 bits, dequantised by a constant scale.
+  bool reads_one_code(const Call& call) const {
+    const auto is_ref = [](const Operand& operand) { return operand.as<Ref>() != nullptr; };
+    if (std::ranges::count_if(call.operands, is_ref) != 1) return false;
+    const Ref operand = *std::ranges::find_if(call.operands, is_ref)->as<Ref>();
+    const auto* source = std::get_if<Call>(&module_.statements()[operand.statement].what);
+    if (source == nullptr || source->op != "quantized_decomposed::dequantize_per_tensor") return false;
+    const Ref* codes = source->operands[0].as<Ref>();
+    const auto found = codes != nullptr ? known_.find(*codes) : known_.end();
+    const auto* type = found != known_.end() ? std::get_if<TensorType>(&found->second) : nullptr;
+    return type != nullptr && size_bytes(type->dtype) <= 2;
+  }
+
   // Floats that come from codes and weights alone are what an integer chip keeps in its accumulators.
-  void check_against_target(const compiler::Graph& graph, const std::vector<Value>& results, Origin origin) const {
+  void check_against_target(const compiler::Graph& graph, const std::vector<Value>& results, Origin origin,
+                            bool is_table) const {
     try {
       check_limits(graph, results, *target_, floats_as_);
     } catch (const compiler::Unsupported&) {
       if (origin != Origin::kCodes) throw;
-      check_limits(graph, results, *target_, DType::kI8);
+      check_limits(graph, results, *target_, DType::kI8, is_table);
     }
   }
 
@@ -108,6 +136,7 @@ class Survey {
   std::optional<DType> floats_as_;
   std::map<Ref, std::variant<Attribute, TensorType>> known_;
   std::vector<Origin> origins_;
+  bool has_codes_;
 };
 
 }  // namespace

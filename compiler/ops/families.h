@@ -17,6 +17,7 @@ void add_ctc_ops(OpTable& table);
 void add_distance_ops(OpTable& table);
 void add_embedding_ops(OpTable& table);
 void add_factory_ops(OpTable& table);
+void add_fake_quantization_ops(OpTable& table);
 void add_fourier_ops(OpTable& table);
 void add_grid_sampling_ops(OpTable& table);
 void add_indexing_ops(OpTable& table);

@@ -29,6 +29,7 @@ const OpTable& op_table() {
                            add_distance_ops,
                            add_embedding_ops,
                            add_factory_ops,
+                           add_fake_quantization_ops,
                            add_grid_sampling_ops,
                            add_indexing_ops,
                            add_loss_ops,

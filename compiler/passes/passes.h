@@ -16,7 +16,9 @@ void remove_dead_code(Graph& graph);
 void fuse_attention(Graph& graph);
 // Has what only moves or pools a quantised tensor work on its codes, and drops a rounding that gives them back.
 void keep_bytes(Graph& graph);
-// Has products by dequantised static weights read their codes: in integers, if the other factor is of bytes too.
+// Has a lookup in a dequantised static table gather codes, and dequantise only the rows that it takes.
+void gather_codes(Graph& graph);
+// Has products of dequantised factors read their codes: in integers if both have codes, or else if the right is static.
 void use_integers(Graph& graph);
 // Turns small matmuls of one input by several static weights into one, on the weights side by side.
 void merge_projections(Graph& graph);
@@ -28,6 +30,8 @@ void expand_composites(Graph& graph);
 void pack_weights(Graph& graph);
 // Has an embedding that is tied to a matmul read the matmul's panels, so that the table is needed in one form only.
 void gather_from_panels(Graph& graph);
+// Has each reader of 16-bit codes dequantise them for itself. Sharing subexpressions would undo it.
+void repeat_dequantizing(Graph& graph);
 
 // Values that depend only on static inputs and constants. They are the outputs of its graph, and lie end to end in one
 // buffer. Its nodes' origins are sets of the graph that it was cut from.

@@ -49,12 +49,36 @@ class BagGradient final : public c10::OperatorKernel {
   LoweredKernel lowered_;
 };
 
+// A fused observer of each channel learns how many there are from its first input.
+class SelfSizingObserver final : public c10::OperatorKernel {
+ public:
+  SelfSizingObserver(const compiler::OpEntry& entry, const c10::FunctionSchema& schema) : lowered_(entry, schema) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+    const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+    if (arguments[11].toBool() && arguments[3].toTensor().numel() == 0) {
+      const int64_t channels = arguments[0].toTensor().size(arguments[10].toInt());
+      const std::array<double, 4> first_values{INFINITY, -INFINITY, 1, 0};
+      for (size_t index = 0; index < first_values.size(); ++index) {
+        arguments[3 + index].toTensor().resize_({channels}).fill_(first_values[index]);
+      }
+    }
+    lowered_(op, keys, stack);
+  }
+
+ private:
+  LoweredKernel lowered_;
+};
+
 torch::CppFunction make_kernel(const compiler::OpEntry& entry, const c10::FunctionSchema& schema) {
   if (schema.name() == "aten::_embedding_bag_backward") {
     return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BagGradient>(entry, schema));
   }
   if (schema.name() == "aten::convolution") {
     return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<TraceableConvolution>(entry, schema));
+  }
+  if (schema.name() == "aten::_fused_moving_avg_obs_fq_helper" && schema.overload_name().empty()) {
+    return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<SelfSizingObserver>(entry, schema));
   }
   return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<LoweredKernel>(entry, schema));
 }

@@ -1,5 +1,6 @@
 #include "device_model/targets/shortfalls.h"
 
+#include "device_model/isa/code_steps.h"
 #include "device_model/isa/codec.h"
 #include "device_model/isa/facts.gen.h"
 
@@ -11,8 +12,10 @@ std::vector<std::string_view> ops_needed_by(const Kind& instruction) {
   std::vector<std::string_view> ops{isa::counts_as(instruction)};
   Kind::fields(instruction, [&]<class Field>(const char*, const Field& field, isa::Access) {
     if constexpr (std::is_same_v<Field, isa::VectorProgram>) {
-      for (const isa::Step& step : field) {
-        if (std::ranges::count(ops, name_of(step.op)) == 0) ops.emplace_back(name_of(step.op));
+      const std::vector<bool> is_table = isa::find_table_steps(field);
+      for (size_t place = 0; place < field.size(); ++place) {
+        const std::string_view op = name_of(field[place].op);
+        if (!is_table[place] && std::ranges::count(ops, op) == 0) ops.push_back(op);
       }
     }
   });

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "device_model/isa/code_steps.h"
 #include "device_model/isa/codec.h"
 #include "device_model/isa/facts.gen.h"
 #include "device_model/timing/sweeps.gen.h"
@@ -107,6 +108,9 @@ class WorkReader {
     };
     work_.only_rearranges = vector.inputs.size() == 1 && work_.uses.size() == 2 && vector.program.size() <= 3 &&
                             std::ranges::all_of(vector.program, is_move);
+    work_.only_rounds = vector.inputs.size() == 1 && work_.uses.size() == 2 &&
+                        step_.simple_ops + step_.functions == 0 && is_float(work_.uses[0].dtype) &&
+                        !is_float(work_.uses[1].dtype) && vector.program.size() > 3;
   }
 
   void operator()(const isa::Matmul& matmul) {
@@ -295,7 +299,7 @@ class WorkReader {
     }
   }
 
-  // Conversions are free, and so is what is the same for a whole row.
+  // Conversions are free, to and from codes too, and so is what is the same for a whole row.
   void add_program(const isa::VectorProgram& program, const std::vector<Operand>& inputs,
                    const std::vector<Operand>& outputs) {
     const auto axes_of = [&](const Operand& operand) {
@@ -304,12 +308,14 @@ class WorkReader {
     for (const Operand& input : inputs) {
       if (input.buffer != isa::kNoBuffer) add(input, kRead, axes_of(input));
     }
+    const std::vector<bool> is_requantizing = isa::find_requantizing_steps(program);
     std::vector<bool> varies;
     for (const isa::Step& step : program) {
       const VectorForm form = form_of(step.op);
       const bool has_work = std::ranges::any_of(step.arguments, [&](int64_t argument) { return varies[argument]; });
       varies.push_back(form == VectorForm::kSource ? step.op != VectorOp::kConstant
                                                    : has_work && form != VectorForm::kReduce);
+      if (is_requantizing[varies.size() - 1]) continue;
       if (has_work && cost_of(step.op) == VectorCost::kSimple) ++step_.simple_ops;
       if (has_work && cost_of(step.op) == VectorCost::kFunction) ++step_.functions;
       if (form != VectorForm::kStore) continue;

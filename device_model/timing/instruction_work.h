@@ -25,6 +25,7 @@ struct InstructionWork {
   Step step;  // With no accesses.
   std::vector<Use> uses;
   bool only_rearranges = false;  // Its first use is read, and written to its second, at most in another type.
+  bool only_rounds = false;      // The same, from floats to codes.
 };
 
 // The result points into `instruction`. With `is_in_place`, a scatter need not copy its base.

@@ -91,6 +91,9 @@ class Dataflow {
       tasks_.push_back({work_of(instruction, is_in_place(instruction, addresses))});
       tasks_.back().work.step.instruction = place;
       connect(tasks_.back());
+      round_on_the_way_in(tasks_.back());
+      // A chip has no use for the column sums, but their memory is free from here on.
+      if (const auto* product = std::get_if<isa::IntegerConvolution>(&instruction)) value_of(product->totals, false);
     }
     for (size_t index = 0; index < tasks_.size(); ++index) {
       for (size_t use = 0; use < tasks_[index].values.size(); ++use) {
@@ -196,6 +199,13 @@ class Dataflow {
     if (found >= 0) return found;
     values_.push_back({static_cast<int>(values_.size()), start, end});
     return live_.emplace_back(values_.back().parent);
+  }
+
+  // A chip's driver rounds an input to its codes while it uploads it.
+  void round_on_the_way_in(Task& task) const {
+    if (!task.work.only_rounds || is_temporary(task.values[0])) return;
+    task.work.uses[0].dtype = task.work.uses[1].dtype;
+    task.work.only_rearranges = true;
   }
 
   // As the column sums are that only the host's integer kernels need.

@@ -6,11 +6,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import numpy as np
 import torch
-import transformers
 import workloads
 from contenders import THREADS, measure, save_npu, save_onnx
 from tables import print_table
@@ -109,28 +107,3 @@ def quantization(rounds):
         for runtime, seconds in zip(runtimes, others, strict=True):
             rows.append([name, runtime, f"{floats * 1e3:.1f}", f"{seconds * 1e3:.1f}", f"{seconds / floats:.2f}"])
     print_table("Quantised models, in ms", ["Model", "Runtime", "NPU float32", "Quantised", "Ratio"], rows)
-
-
-@torch.no_grad()
-def accuracy(_rounds):
-    """On the text of Python's `help()` topics. Calibration and measurement have different windows of it."""
-    name = "distilbert/distilgpt2"
-    model = workloads.FirstOutput(transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False))
-    text = " ".join(" ".join(topics.values()).split())
-    windows = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt", verbose=False).input_ids
-    windows = windows.split(256, 1)
-    calibration, held = windows[4:68:16], windows[:256:8]
-    program = torch.export.export(model, (held[0],))
-    rows = []
-    for scheme, skip in [
-        (None, []),
-        *((s, k) for s in ("int8-weights", "int4-weights", "int8") for k in ([], ["*lm_head*"])),
-    ]:
-        with tempfile.TemporaryDirectory() as folder:
-            samples = calibration if scheme == "int8" else None
-            chosen = torch_npu.quantize(program, scheme, samples, skip=skip).program if scheme else program
-            torch_npu.export(chosen, f"{folder}/model.npu")
-            loaded = torch_npu.load(f"{folder}/model.npu")
-        losses = torch.stack([torch.nn.functional.cross_entropy(loaded(x)[0, :-1], x[0, 1:]) for x in held])
-        rows.append([scheme or "float32", "All but the head" if skip else "All", f"{losses.mean().exp():.1f}"])
-    print_table("DistilGPT-2's perplexity", ["Scheme", "Layers", "Perplexity"], rows)

@@ -13,8 +13,9 @@ from pathlib import Path
 import torch
 import workloads
 from contenders import THREADS, measure, seconds_of
-from deployment import accuracy, deployment, int8, onnx, quantization
+from deployment import deployment, int8, onnx, quantization
 from numerics import experts, numerics
+from quantized_accuracy import accuracy, budget, chips
 from tables import print_table
 
 ENGINE_BENCHMARKS = Path(__file__).parents[2] / "build" / "native" / "tests" / "engine_benchmarks"
@@ -158,6 +159,8 @@ SECTIONS = {
         onnx,
         quantization,
         accuracy,
+        chips,
+        budget,
         numerics,
         experts,
         engines,

@@ -215,8 +215,13 @@ def test_the_report_says_which_layers_were_quantised_and_how():
         "int8-weights",
     ]
     result = torch_npu.quantize(perceptron(), "int4-weights", skip="0.*")
-    assert str(result).splitlines()[1].split() == ["2.weight", "int8-weights", f"{result.layers[0].error:.2%}"]
-    assert len(result.layers) == 1
+    (layer,) = result.layers
+    assert str(result).splitlines()[1].split() == [
+        "2.weight",
+        "int8-weights",
+        f"{layer.error:.2%}",
+        f"{layer.effect:.2%}",
+    ]
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

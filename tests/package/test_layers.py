@@ -75,7 +75,7 @@ PYTHON = {
     "torch_npu/language/conversation": ["torch_npu/deploy"],
     "torch_npu/deploy": ["torch_npu/compiler", "torch_npu/language", "torch_npu/onnx"],
     "torch_npu/comparison": ["torch_npu/deploy"],
-    "torch_npu/quantization": ["torch_npu/deploy"],
+    "torch_npu/quantization": ["torch_npu/timing"],
     "torch_npu/timing": ["torch_npu/deploy"],
     "torch_npu/debugger/store": ["torch_npu/timing"],
     "torch_npu/debugger": ["torch_npu/debugger/store"],

@@ -6,7 +6,7 @@ It may import every other subpackage but ``_startup`` and ``_distributed``. Noth
 import argparse
 import sys
 
-from torch_npu._cli import calibration, debugging, doctor, files, language, onnx, run, timing
+from torch_npu._cli import calibration, debugging, doctor, files, language, onnx, quantizing, run, timing
 
 
 def main() -> object:
@@ -39,6 +39,7 @@ def main() -> object:
     inspecting.add_argument("--disassembly", action="store_true", help="show each program's buffers and instructions")
     inspecting.add_argument("--json", action="store_true", help="give everything as JSON")
 
+    quantizing.add_command(command)
     timing.add_commands(command)
     calibration.add_command(command)
     debugging.add_commands(command)

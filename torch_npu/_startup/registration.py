@@ -8,7 +8,7 @@ import torch
 
 from torch_npu import _C, _kernels, npu
 from torch_npu._controls import hiding, sanitizer
-from torch_npu.compat import ascend, dlpack, private_isolation, private_torch
+from torch_npu.compat import ascend, dlpack, fake_quantization, private_isolation, private_torch
 from torch_npu.compat.import_hooks import patch_after_import
 
 
@@ -20,6 +20,7 @@ def _prepare_for_exit() -> None:
 def _teach_dynamo(_: ModuleType) -> None:
     from torch_npu.compat import private_device_tracing
 
+    fake_quantization.add_meta_kernels()
     private_device_tracing.register(npu)
 
 

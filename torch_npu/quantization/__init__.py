@@ -1,4 +1,5 @@
-"""Post-training quantisation of exported programs, into the quantize and dequantize ops that PyTorch defines.
+"""Quantisation of exported programs, into the quantize and dequantize ops that PyTorch defines, and of ONNX files.
 
-It may import ``deploy``, ``compiler`` and what is below them.
+``graph`` turns a program into one with a slot for each layer and each rounding, and ``numerics`` has what fills them.
+It may import ``timing``, ``deploy`` and what is below them.
 """

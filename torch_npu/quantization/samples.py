@@ -26,12 +26,17 @@ def _fitted(leaf: object, node: Node) -> object:
     return leaf.detach().to(traced.device)
 
 
+def _argument_names(program: ExportedProgram) -> list[str]:
+    tree, signature = program.call_spec.in_spec, program.module_call_graph[0].signature
+    positions, keywords = tree.unflatten(range(tree.num_leaves))
+    return (signature and signature.forward_arg_names) or [*map(str, range(len(positions))), *keywords]
+
+
 def arranged(program: ExportedProgram, args: Iterable[Any], kwargs: Mapping[str, Any]) -> Sample:
     """On the program's device, and by position or by keyword as the arguments were exported."""
     args, tree = tuple(args), program.call_spec.in_spec
     positions, keywords = tree.unflatten(range(tree.num_leaves))
-    signature = program.module_call_graph[0].signature
-    names = (signature and signature.forward_arg_names) or [*map(str, range(len(positions))), *keywords]
+    names = _argument_names(program)
     named = dict(zip(names, args, strict=False)) | dict(kwargs)
     if len(args) + len(kwargs) != len(names) or named.keys() != set(names):
         given = [*(type(each).__name__ for each in args), *kwargs]
@@ -63,3 +68,17 @@ def as_samples(program: ExportedProgram, given: Iterable[Any] | None) -> list[Sa
     if not samples:
         raise ValueError("There are no samples to run the program on.")
     return samples
+
+
+def tensor_inputs(program: ExportedProgram) -> dict[str, torch.Tensor]:
+    """As they were traced, by name."""
+    traced = {node.name: node.meta.get("val") for node in input_nodes(program)}
+    return {name: value for name, value in traced.items() if isinstance(value, torch.Tensor)}
+
+
+def from_tensors(program: ExportedProgram, tensors: Iterable[torch.Tensor]) -> dict[str, Any]:
+    """A sample that has ``tensors`` for the ``tensor_inputs``, and the other inputs as they were traced."""
+    given = dict(zip(tensor_inputs(program), tensors, strict=True))
+    leaves = [given.get(node.name, node.meta.get("val")) for node in input_nodes(program)]
+    args, kwargs = program.call_spec.in_spec.unflatten(leaves)
+    return dict(zip(_argument_names(program), args, strict=False)) | dict(kwargs)

@@ -221,6 +221,7 @@ def capture(program: Any, args: tuple[object, ...], kwargs: dict[str, object]) -
         outputs.append(recorder.add(_aten.copy_.default, (node, recorder.node_of(value)), {}, value.detach()))
     written = set(map(id, updates.values()))
     outputs += [recorder.node_of(tensor) for tensor in results if tensor.is_meta and id(tensor) not in written]
+    outputs += map(recorder.node_of, recorder.conditions)
     graph = recorder.graph
     graph.output(outputs)
     for node in reversed(graph.nodes):

@@ -54,6 +54,7 @@ class Recorder(ThreadDispatchMode):
         self.graph = Graph()
         self.weights: dict[Node, torch.Tensor] = {}  # The inputs that stay the same, with their real tensors.
         self.place: tuple[str, str] | None = None  # The layer and the stack trace, if not those of the callers.
+        self.conditions: list[torch.Tensor] = []  # What an exported program asserts, and so its file computes.
         self._nodes: dict[int, tuple[torch.Tensor, Node]] = {}  # By id. Holding the tensor keeps that unique.
         self._layers: dict[torch.nn.Module, str] = {}
         self._results: dict[object, list[Any]] = {}
@@ -95,6 +96,7 @@ class Recorder(ThreadDispatchMode):
     def __torch_dispatch__(self, func: AtenOp, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         if func in _CHECKS:
+            self.conditions += [args[0]] * (self.place is not None and func is not _CHECKS[0] and args[0].is_meta)
             return None
         tensors = [leaf for leaf in pytree.arg_tree_leaves(*args, **kwargs) if isinstance(leaf, torch.Tensor)]
         if all(tensor.is_cpu for tensor in tensors) and str(kwargs.get("device") or "cpu") == "cpu":

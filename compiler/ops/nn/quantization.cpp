@@ -111,6 +111,8 @@ void add_quantization_ops(OpTable& table) {
   both_ways("per_token", per_token, 3, 6);
   both_ways("per_channel_group", per_group, 3, 7);
   define(table, {"quantized_decomposed::choose_qparams.tensor"}, OpKind::kCompiledOnly, choose_parameters);
+  define(table, {"quantized_decomposed::convert_element_type.no_fuse"}, OpKind::kCompiledOnly,
+         [](const Call& call) { return convert(call.tensor(0), call.dtype_or(1, DType::kF32)); });
 }
 
 }  // namespace npu::compiler

@@ -20,11 +20,6 @@ struct UniformCodes {
   }
 };
 
-Value like_alias(const Node& alias, Value source) {
-  const auto* seen = alias.as<op::View>();
-  return seen != nullptr ? view(source, *seen, alias.shape) : reshape(source, alias.shape);
-}
-
 std::optional<UniformCodes> find_uniform_codes(Value value) {
   if (value.node().is_alias()) {
     std::optional<UniformCodes> found = find_uniform_codes(value.input(0));

@@ -45,13 +45,31 @@ Dims reshaped_blocks(const Dims& blocks, const Dims& from, const Dims& to) {
 
 }  // namespace
 
-std::optional<QuantizedOperand> find_quantized(Rewriter& rewriter, const Graph& old, NodeId id) {
+Value like_alias(const Node& alias, Value source) {
+  const auto* seen = alias.as<op::View>();
+  return seen != nullptr ? view(source, *seen, alias.shape) : reshape(source, alias.shape);
+}
+
+bool is_widened_weight(const Graph& graph, const Node& node) {
+  if (!node.is_map(VectorOp::kConvert) || node.dtype != DType::kF32) return false;
+  const Node* source = &graph[node.inputs[0]];
+  while (source->is_alias()) source = &graph[source->inputs[0]];
+  const auto* input = source->as<op::Input>();
+  return input != nullptr && input->kind == op::Input::Kind::kStatic && is_byte(source->dtype);
+}
+
+std::optional<QuantizedOperand> find_quantized(Rewriter& rewriter, const Graph& old, NodeId id, int64_t most_bytes) {
   const Node& node = old[id];
-  if (const auto* form = node.as<op::Dequantize>(); form != nullptr && size_bytes(old[node.inputs[0]].dtype) == 1) {
+  if (const auto* form = node.as<op::Dequantize>();
+      form != nullptr && size_bytes(old[node.inputs[0]].dtype) <= most_bytes) {
     return QuantizedOperand{rewriter[node.inputs[0]], rewriter[node.inputs[1]], rewriter[node.inputs[2]], *form, id};
   }
+  if (is_widened_weight(old, node)) {
+    const auto all = [&](double number) { return constant(rewriter.graph(), number, DType::kF32, node.shape); };
+    return QuantizedOperand{rewriter[node.inputs[0]], all(1), all(0), {Dims(node.rank())}, id};
+  }
   std::optional<QuantizedOperand> found =
-      node.is_alias() ? find_quantized(rewriter, old, node.inputs[0]) : std::nullopt;
+      node.is_alias() ? find_quantized(rewriter, old, node.inputs[0], most_bytes) : std::nullopt;
   if (!found) return std::nullopt;
   const auto* seen = node.as<op::View>();
   const Shape& before = old[node.inputs[0]].shape;
@@ -68,10 +86,25 @@ std::optional<QuantizedOperand> find_quantized(Rewriter& rewriter, const Graph& 
     blocks = Dims(node.rank(), is_uniform ? 0 : 1);
     if (keeps_rows) blocks.back() = 0;
   }
-  for (Value* part : {&found->codes, &found->scales, &found->zeros}) {
-    *part = seen != nullptr ? view(*part, *seen, node.shape) : reshape(*part, node.shape);
-  }
+  for (Value* part : {&found->codes, &found->scales, &found->zeros}) *part = like_alias(node, *part);
   return found;
+}
+
+CodePanels code_panels(const QuantizedOperand& weights, int64_t group) {
+  const int64_t depth = weights.codes.size(1).fixed();
+  const bool has_nibbles = weights.form.least_nibble && group % 2 == 0;
+  const double least = has_nibbles ? *weights.form.least_nibble : least_code(weights.codes.dtype());
+  Value codes = convert(weights.codes, DType::kF32) - least;
+  if (has_nibbles) codes = slice(codes, 1, 0, depth / 2, 2) + slice(codes, 1, 1, depth / 2, 2) * 16.0;
+  const auto by_group = [&](Value all, double shift) {
+    const Shape shape{ceil_div(codes.size(2), isa::kPanelColumns), depth / group, isa::kPanelColumns};
+    if (const std::optional<double> same = constant_value(all)) {
+      return broadcast(stored(constant(all.graph(), *same - shift, DType::kF32, {isa::kPanelColumns})), shape);
+    }
+    return pick(as_panels(slice(all, 1, 0, depth / group, group) - shift), 0, 0);
+  };
+  return {pick(as_panels(convert(codes, DType::kU8)), 0, 0), by_group(weights.scales, 0),
+          by_group(weights.zeros, least)};
 }
 
 std::optional<int64_t> constant_zero_point(Value codes, Value zeros) {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numeric>
 
 #include "compiler/passes/graph/quantized_operand.h"
@@ -7,7 +8,6 @@
 namespace npu::compiler {
 namespace {
 
-using isa::kPanelColumns;
 using Method = op::Convolution::Method;
 
 Value floats(Value codes) { return convert(codes, DType::kF32); }
@@ -57,6 +57,20 @@ struct Activations {
   }
 };
 
+// Codes of 16 bits take two products, as on a chip: one of their high bytes, and one of their low.
+Value by_bytes(const Activations& all, const std::function<Value(const Activations&)>& multiply) {
+  if (all.codes.dtype() != DType::kI16) return multiply(all);
+  const auto number = [&](double value) { return constant(all.codes.graph(), value, DType::kF32, {1, 1, 1}); };
+  const double scale = *constant_value(all.scales);
+  const double zero = *constant_value(all.zeros);
+  const double high_zero = std::floor(zero / 256);
+  const Value high = map(VectorOp::kFloor, {floats(all.codes) * (1.0 / 256)});
+  const Value high_bytes = convert(high, DType::kI8);
+  const Value low_bytes = convert(floats(all.codes) - high * 256.0, DType::kU8);
+  const Value coarse = multiply({high_bytes, number(scale * 256), number(high_zero)});
+  return coarse + multiply({low_bytes, number(scale), number(zero - high_zero * 256)});
+}
+
 class ProductRewriter {
  public:
   explicit ProductRewriter(const Graph& old) : old_(old), is_static_(find_static_nodes(old)) {}
@@ -70,11 +84,40 @@ class ProductRewriter {
     if (!image || !is_per_tensor(*image)) return std::nullopt;
     rewriter.absorb(weights->source);
     rewriter.absorb(image->source);
-    return integer_product({image->codes, first_of(image->scales), first_of(image->zeros)}, *weights, geometry,
-                           node.shape);
+    return by_bytes({image->codes, first_of(image->scales), first_of(image->zeros)},
+                    [&](const Activations& bytes) { return integer_product(bytes, *weights, geometry, node.shape); });
   }
 
   std::optional<Value> matmul(Rewriter& rewriter, const Node& node) const {
+    const std::optional<Value> product = by_one_matrix(rewriter, node);
+    return product ? product : by_a_batch(rewriter, node);
+  }
+
+ private:
+  // Both factors are codes, as in integer attention. Each matrix of the batch is a group of one convolution.
+  std::optional<Value> by_a_batch(Rewriter& rewriter, const Node& node) const {
+    const std::optional<QuantizedOperand> left = find_activations(rewriter, node.inputs[0]);
+    std::optional<QuantizedOperand> right = find_quantized(rewriter, old_, node.inputs[1]);
+    if (!left || !right || !is_per_tensor(*left) || !constant_zero_point(right->codes, right->zeros)) return {};
+    const Size depth = old_[node.inputs[0]].shape.back();
+    if (depth > isa::kMaxIntegerDepth) return std::nullopt;
+    const int64_t block = right->form.blocks[node.rank() - 2];
+    if (!is_per_tensor(*right) && block != 0 && !is_same(depth, block)) return std::nullopt;
+    rewriter.absorb(left->source);
+    rewriter.absorb(right->source);
+    const Size batch = element_count(ShapeView(node.shape).first(node.rank() - 2));
+    const Size rows = node.shape[node.rank() - 2];
+    const Size columns = node.shape.back();
+    for (Value* part : {&right->codes, &right->scales, &right->zeros}) *part = reshape(*part, {batch, depth, columns});
+    const Value pixels =
+        reshape(transpose(reshape(left->codes, {batch, rows, depth}), 0, 1), {rows, 1, 1, batch * depth});
+    const auto multiply = [&](const Activations& bytes) {
+      return scaled_sums(bytes, *right, {}, {batch, rows, columns});
+    };
+    return reshape(by_bytes({pixels, first_of(left->scales), first_of(left->zeros)}, multiply), node.shape);
+  }
+
+  std::optional<Value> by_one_matrix(Rewriter& rewriter, const Node& node) const {
     const Node& right = old_[node.inputs[1]];
     for (int64_t axis = 0; axis < right.rank() - 2; ++axis) {
       if (!repeats_along(right, axis)) return std::nullopt;
@@ -101,18 +144,24 @@ class ProductRewriter {
       return is_per_tensor(*left) ? first_of(all) : reshape(slice(all, all.rank() - 1, 0, 1), {1, rows, 1});
     };
     const Activations tokens{reshape(left->codes, {rows, 1, 1, depth}), by_row(left->scales), by_row(left->zeros)};
-    return reshape(integer_product(tokens, *weights, {}, {1, rows, columns}), node.shape);
+    const auto multiply = [&](const Activations& bytes) {
+      return integer_product(bytes, *weights, {}, {1, rows, columns});
+    };
+    return reshape(by_bytes(tokens, multiply), node.shape);
   }
 
- private:
   std::optional<QuantizedOperand> find_weights(Rewriter& rewriter, NodeId id) const {
     std::optional<QuantizedOperand> found = find_quantized(rewriter, old_, id);
     return found && is_static_[found->source] && is_fixed(ShapeView(old_[id].shape).last(2)) ? found : std::nullopt;
   }
 
   std::optional<QuantizedOperand> find_activations(Rewriter& rewriter, NodeId id) const {
-    std::optional<QuantizedOperand> found = find_quantized(rewriter, old_, id);
+    std::optional<QuantizedOperand> found = find_quantized(rewriter, old_, id, 2);
     if (!found || !found->form.has_whole_zeros) return std::nullopt;
+    if (found->codes.dtype() == DType::kI16) {
+      const std::optional<double> zero = constant_value(found->zeros);
+      return zero && *zero >= INT16_MIN && *zero <= INT16_MAX && constant_value(found->scales) ? found : std::nullopt;
+    }
     return !constant_value(found->zeros) || constant_zero_point(found->codes, found->zeros) ? found : std::nullopt;
   }
 
@@ -189,23 +238,9 @@ class ProductRewriter {
   }
 
   static Value scaled_product(Value left, const QuantizedOperand& weights) {
-    const int64_t depth = left.size(1).fixed();
-    const Size columns = weights.codes.size(2);
-    const int64_t group = group_rows(weights);
-    const bool has_nibbles = weights.form.least_nibble && group % 2 == 0;
-    const double least = has_nibbles ? *weights.form.least_nibble : weights.codes.dtype() == DType::kI8 ? -128 : 0;
-    Value codes = floats(weights.codes) - least;
-    if (has_nibbles) codes = slice(codes, 1, 0, depth / 2, 2) + slice(codes, 1, 1, depth / 2, 2) * 16.0;
-    const auto by_group = [&](Value all, double shift) {
-      const Shape shape{ceil_div(columns, kPanelColumns), depth / group, kPanelColumns};
-      if (const std::optional<double> same = constant_value(all)) {
-        return broadcast(stored(constant(left.graph(), *same - shift, DType::kF32, {kPanelColumns})), shape);
-      }
-      return pick(as_panels(slice(all, 1, 0, depth / group, group) - shift), 0, 0);
-    };
-    return emit(left.graph(), op::ScaledMatmul{}, DType::kF32, {left.size(0), columns},
-                {left, pick(as_panels(convert(codes, DType::kU8)), 0, 0), by_group(weights.scales, 0),
-                 by_group(weights.zeros, least)});
+    const auto [codes, scales, zeros] = code_panels(weights, group_rows(weights));
+    return emit(left.graph(), op::ScaledMatmul{}, DType::kF32, {left.size(0), weights.codes.size(2)},
+                {left, codes, scales, zeros});
   }
 
   const Graph& old_;
@@ -215,7 +250,8 @@ class ProductRewriter {
 }  // namespace
 
 void use_integers(Graph& graph) {
-  if (!graph.contains<op::Dequantize>()) return;
+  const auto has_codes = [&](const Node& node) { return node.is<op::Dequantize>() || is_widened_weight(graph, node); };
+  if (std::ranges::none_of(graph.nodes, has_codes)) return;
   const ProductRewriter products(graph);
   Rewriter::apply(graph, [&](Rewriter& rewriter, NodeId id) -> std::optional<Value> {
     if (graph[id].is<op::Convolution>()) return products.convolution(rewriter, graph[id]);

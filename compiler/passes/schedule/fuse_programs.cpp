@@ -69,7 +69,7 @@ class Fuser {
   }
 
   static bool holds_codes(const sized::Operand& operand) {
-    return operand.dtype == DType::kI8 || operand.dtype == DType::kU8;
+    return operand.dtype == DType::kI8 || operand.dtype == DType::kU8 || operand.dtype == DType::kI16;
   }
 
   bool widens_codes(int place) const {
@@ -86,9 +86,20 @@ class Fuser {
            is_program(*readers_[out.buffer].begin());
   }
 
+  // Whether joining would store floats in place of 16-bit codes. It is tried again when the consumer has grown.
+  bool trades_codes_for_floats(int producer, const sized::Vector& vector) const {
+    const auto is_link = [&](const sized::Operand& input) {
+      return input.dtype == DType::kI16 && input.buffer != isa::kNoBuffer && writers_[input.buffer].contains(producer);
+    };
+    const auto is_stored = [&](const sized::Operand& out) {
+      return out.dtype == DType::kF32 && schedule_.is_temporary(out.buffer) && is_read_[out.buffer];
+    };
+    return std::ranges::any_of(vector.inputs, is_link) && std::ranges::any_of(vector.outputs, is_stored);
+  }
+
   bool is_worth_joining(int producer, int consumer, const sized::Vector& vector) const {
     const auto parts = program_of(std::as_const(tasks_[producer].instruction));
-    if (!parts) return false;
+    if (!parts || trades_codes_for_floats(producer, vector)) return false;
     // Codes that must be stored anyway are widened where they are used, so that no floats are stored beside them.
     const auto is_shared_link = [&](const sized::Operand& out) {
       const std::set<int>& readers = readers_[out.buffer];

@@ -6,25 +6,24 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch.fx import Node
 
-from torch_npu.quantization.layers import Layer, is_product
+from torch_npu.quantization.graph.editing import holds_floats
+from torch_npu.quantization.graph.layers import PRODUCTS, Kind, Layer
 
 _aten = torch.ops.aten
 # Each result is one of the input's elements, so the input's scale serves for it.
-SELECTIONS = (_aten.max_pool2d.default, _aten.upsample_nearest2d.default, _aten.upsample_nearest2d.vec)
+SELECTIONS = (_aten.max_pool2d.default, _aten.upsample_nearest2d.default)
 _POOLS = (
     _aten.max_pool2d_with_indices.default,
     _aten.avg_pool2d.default,
-    _aten.adaptive_avg_pool2d.default,
     _aten._adaptive_avg_pool2d.default,
 )
 _JOINTS = (_aten.add.Tensor, _aten.mul.Tensor, _aten.cat.default)
 # These keep values within about the range that a convolution gave them. A power or a mask's large number would not.
 _GENTLE = (
-    _aten.relu, _aten.relu6, _aten.hardtanh, _aten.leaky_relu, _aten.prelu, _aten._prelu_kernel, _aten.elu, _aten.gelu,
+    _aten.relu, _aten.hardtanh, _aten.leaky_relu, _aten._prelu_kernel, _aten.elu, _aten.gelu,
     _aten.silu, _aten.mish, _aten.hardswish, _aten.hardsigmoid, _aten.sigmoid, _aten.tanh, _aten.clamp, _aten.clone,
-    _aten.dropout, _aten.batch_norm, _aten._native_batch_norm_legit_no_training,
+    _aten._native_batch_norm_legit_no_training,
 )  # fmt: skip
-_PADS = (_aten.pad.default, _aten.constant_pad_nd.default)
 
 
 def _reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
@@ -32,7 +31,7 @@ def _reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]])
     reached, waiting = set(), list(starts)
     while waiting:
         for node in neighbours(waiting.pop()):
-            if node not in reached and not is_product(node):
+            if node not in reached and node.op != "call_module" and node.target not in PRODUCTS:
                 reached.add(node)
                 waiting.append(node)
     return reached
@@ -45,17 +44,12 @@ def _pools(node: Node) -> bool:
     return node.target in _POOLS or node.target in SELECTIONS
 
 
-def _holds_floats(node: Node) -> bool:
-    value = node.meta.get("val")
-    return isinstance(value, torch.Tensor) and value.dtype == torch.float32
-
-
 def _keeps_the_range(node: Node, tame: set[Node]) -> bool:
     operands = node.all_input_nodes
     if node.target in _JOINTS:
         is_square = node.target is _aten.mul.Tensor and len(operands) == 1
         return tame.issuperset(operands) and not is_square
-    if node.target in _PADS:
+    if node.target is _aten.constant_pad_nd.default:
         passes = not any(value for value in (*node.args[2:], *node.kwargs.values()) if not isinstance(value, str))
     else:
         passes = getattr(node.target, "overloadpacket", None) in _GENTLE or node.target is operator.getitem
@@ -67,16 +61,16 @@ def byte_readers(layers: list[Layer]) -> Iterator[tuple[Node, Node]]:
 
     A transformer's residual stream needs more than 8 bits, so only what convolutions give or take is rounded.
     """
-    convolutions = {layer.node: layer for layer in layers if layer.weight.dim() > 2}
+    convolutions = {layer.node: layer for layer in layers if layer.kind is Kind.CONVOLUTION}
     between = _reach(convolutions, lambda node: node.users)
     between &= _reach((layer.node for layer in layers), lambda node: node.all_input_nodes)
-    rounded = {layer.argument(layer.input_place) for layer in convolutions.values()}
+    rounded = {layer.input for layer in convolutions.values()}
     nodes = list(layers[0].node.graph.nodes)
     tame = {*convolutions, *rounded}  # The values for which 8 bits are known to be enough.
     for node in nodes:
-        if _keeps_the_range(node, tame):
+        if node.all_input_nodes and _keeps_the_range(node, tame):
             tame.add(node)
-        if node in between and _pools(node) and _holds_floats(source := node.all_input_nodes[0]) and source in tame:
+        if node in between and _pools(node) and holds_floats(source := node.all_input_nodes[0]) and source in tame:
             rounded.add(source)
             yield node, source
     for node in nodes:

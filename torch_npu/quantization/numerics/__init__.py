@@ -1,0 +1,1 @@
+"""How weights and activations become codes. Nothing here knows of graphs."""
