@@ -78,3 +78,8 @@ def test_a_target_of_integers_needs_bytes_in_the_weights_and_the_cache(tiny, npu
     assert status == 0
     assert "has no scatter" in notes
     assert "--depth at most 127" in npu(*command, "--depth", 128)[0]
+
+
+def test_a_report_is_refused_and_not_left_unwritten(tiny, npu, tmp_path):
+    tiny().config.save_pretrained(tmp_path)
+    assert "not for a whole language model" in npu("estimate", tmp_path, "--report", tmp_path / "page.html")[0]

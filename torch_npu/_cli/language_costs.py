@@ -59,6 +59,8 @@ def find(given: argparse.Namespace) -> Question | None:
         raise ValueError("a language model takes --prompt and --depth, and not --entry, --shape or --dim")
     if given.precision is not None:
         raise ValueError("a language model takes --weights and --cache, and not --precision")
+    if any(getattr(given, key, None) for key in ("report", "executor")):
+        raise ValueError("--report and --executor are not for a whole language model")
     from torch_npu.language import costs, settings
 
     kind = None if given.weights is None else settings.weight_kind(given.weights, is_to_be_stored=False)
