@@ -1,6 +1,7 @@
 #include "device_model/machine/loaded_program.h"
 
 #include <chrono>
+#include <cmath>
 #include <cstring>
 
 #include "device_model/isa/codec.h"
@@ -119,6 +120,13 @@ void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, T
   const bool is_watched = options.watchdog.count() > 0;
   const Clock::time_point deadline = is_watched ? Clock::now() + options.watchdog : Clock::time_point();
   if (options.seconds != nullptr) std::fill_n(options.seconds, steps_.size() * sizeof(double), std::byte{0});
+  // The seconds of NaN say which instructions a fault kept from ending.
+  const auto stop = [&](const Fault& fault, size_t index, size_t first_untimed) {
+    for (size_t step = first_untimed; options.seconds != nullptr && step < steps_.size(); ++step) {
+      add_seconds(options.seconds + step * sizeof(double), NAN);
+    }
+    return blame(fault, index);
+  };
   int64_t jumps_back = 0;
   for (size_t index = 0; index < steps_.size();) {
     if (options.index_log != nullptr) {
@@ -144,9 +152,9 @@ void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, T
         steps_[index].routine(context);
       }
     } catch (const Fault& fault) {
-      throw blame(fault, index);
+      throw stop(fault, index, index);
     } catch (const std::exception& error) {
-      throw blame({FaultKind::kEngineFault, std::string("engine fault: ") + error.what()}, index);
+      throw stop({FaultKind::kEngineFault, std::string("engine fault: ") + error.what()}, index, index);
     }
     if (options.seconds != nullptr) {
       const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
@@ -156,7 +164,7 @@ void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, T
     }
     if (is_watched && Clock::now() > deadline) {
       const std::string limit = std::to_string(options.watchdog.count());
-      throw blame({FaultKind::kWatchdog, "watchdog: a launch ran for more than " + limit + " ms"}, index);
+      throw stop({FaultKind::kWatchdog, "watchdog: a launch ran for more than " + limit + " ms"}, index, next);
     }
     index = next;
   }
