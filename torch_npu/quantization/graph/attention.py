@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from torch_npu.compat.private_compile import AtenOp, schema_of
 from torch_npu.quantization.graph import editing
 from torch_npu.quantization.graph.editing import Role, insert, operand
-from torch_npu.quantization.graph.stored_values import role_of
+from torch_npu.quantization.graph.stored_values import is_input, role_of
 from torch_npu.quantization.numerics.roundings import as_half, converted
 
 _aten = torch.ops.aten
@@ -75,13 +75,20 @@ def _like(result: Tensor, order: list[int]) -> Tensor:
     return result.permute(order).contiguous().permute([order.index(axis) for axis in range(len(order))])
 
 
-def _rewrite_fused(node: Node, in_half: bool) -> None:
+def _varying_like(query: Tensor, key: Tensor) -> Tensor:
+    """A query that comes from weights alone, as DETR's first does, would be folded into a constant of float32."""
+    return query + key[(0,) * key.dim()] * 0
+
+
+def _rewrite_fused(node: Node, in_half: bool, varying: set[Node]) -> None:
     assert isinstance(node.target, AtenOp)
     names = [argument.name for argument in schema_of(node.target).arguments]
     given: dict[str, Any] = dict(zip(names, node.args, strict=False)) | node.kwargs
     outputs = [node] if node.target is _FORMS[0] else list(node.users)
     if given.get("dropout_p") or any(x.target is operator.getitem and x.args[1] != 0 for x in outputs):
         return
+    if in_half and given["query"] not in varying and given["key"] in varying:
+        given["query"] = insert(node, _varying_like, given["query"], given["key"], role=Role.POINTWISE)
     scale = given.get("scale")
     scale = 1 / math.sqrt(given["query"].meta["val"].shape[-1]) if scale is None else scale
     mask = given.get("attn_mask", given.get("attn_bias"))
@@ -91,6 +98,7 @@ def _rewrite_fused(node: Node, in_half: bool) -> None:
     result.meta["rounds_inputs"] = in_half
     role = Role.POINTWISE if in_half else Role.OTHER  # An integer product cannot write the heads side by side.
     result = insert(node, _like, result, list(traced.dim_order()), role=role, like=traced)
+    varying.update([result] * (node in varying))
     for output in outputs:
         editing.replace(output, result)
 
@@ -123,9 +131,13 @@ def softmax_inputs(module: GraphModule) -> set[Node]:
 
 def rewrite(module: GraphModule, in_half: bool) -> None:
     """As one op in float16, or else as two products with the softmax between them."""
+    varying: set[Node] = set()
+    for node in module.graph.nodes:
+        if is_input(node) or not varying.isdisjoint(node.all_input_nodes):
+            varying.add(node)
     for node in list(module.graph.nodes):
         if node.target in _FORMS:
-            _rewrite_fused(node, in_half)
+            _rewrite_fused(node, in_half, varying)
         elif node.target in (_aten.matmul.default, _aten.bmm.default) and not in_half:
             _defer_division(node)
     module.graph.eliminate_dead_code()
