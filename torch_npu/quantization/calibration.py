@@ -53,6 +53,12 @@ class Calibration:
                 raise ValueError(f"{skeleton.chip.name} needs samples, to find the range of each table's input.")
             self._observe_ranges(samples)
 
+    def leave_room(self) -> None:
+        """In the ranges that would otherwise end at the samples' extremes, unless the user asked for that."""
+        for each in self._ranges.values():
+            if self._settings.calibrator is None and each.calibrator == "minmax":
+                each.leave_room()
+
     def range_of(self, layer: Layer, place: int) -> Range:
         return self._ranges[self._key(layer, place)]
 

@@ -126,7 +126,10 @@ def run(
     samples = checked_samples(program, settings, given)
     seen, unseen = (samples, samples) if max_error is None else held_out(samples)
     skeleton = Skeleton(program, settings, chip)
-    filler = Filler(skeleton, settings, Calibration(skeleton, settings, seen, are_typical=given is not None))
+    calibration = Calibration(skeleton, settings, seen, are_typical=given is not None)
+    if max_error is not None:
+        calibration.leave_room()
+    filler = Filler(skeleton, settings, calibration)
     search = functools.cache(lambda: _search(filler, unseen, gauge))
     choices, effects, rungs = filler.coarsest(), None, (0,) * len(skeleton.units)
     if max_error is not None:

@@ -10,6 +10,7 @@ _LEAST_SCALE = 2.0**-40  # torchao's default would flatten values that are small
 _TAIL = 1e-5  # The share of values that "percentile" clips at each end.
 # 16 bits can spare one, for inputs that go beyond the samples.
 _HEADROOM = 2.0
+_BYTE_HEADROOM = 1.3
 # A score below the first is a mask's. One that is the second below all others has no weight.
 _MASKED, _HIDING = -9000.0, 64.0
 
@@ -76,7 +77,7 @@ class Range:
     """
 
     def __init__(self, name: str, calibrator: str, feeds_softmax: bool = False) -> None:
-        self._name, self._calibrator, self._feeds_softmax = name, calibrator, feeds_softmax
+        self._name, self.calibrator, self._feeds_softmax = name, calibrator, feeds_softmax
         self._low = self._high = 0.0
         self._clipped: tuple[float, float] | None = None
         self._histogram: Any = None
@@ -95,6 +96,10 @@ class Range:
         if self._histogram is not None:
             self._histogram(x)
 
+    def leave_room(self) -> None:
+        """For bytes too. A few samples show what coarser steps cost, but rarely what clipping would."""
+        self._clipped = self._low * _BYTE_HEADROOM, self._high * _BYTE_HEADROOM
+
     def grid(self, dtype: torch.dtype) -> tuple[float, int]:
         if dtype.itemsize > 1:
             return grid_for(self._low * _HEADROOM - _HIDING * self._feeds_softmax, self._high * _HEADROOM, dtype)
@@ -104,7 +109,7 @@ class Range:
     def _clip(self) -> tuple[float, float]:
         if self._histogram is None or self._low == self._high:
             return self._low, self._high
-        if self._calibrator == "histogram":
+        if self.calibrator == "histogram":
             scale, zero = (each.item() for each in self._histogram.calculate_qparams())
             return -zero * scale, (255 - zero) * scale
         counts = self._histogram.histogram.double()
