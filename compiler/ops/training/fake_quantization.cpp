@@ -74,7 +74,7 @@ Results fake_quantize(Value self, const FakeGrid& grid) {
 }
 
 Results fake_quantize_if(Value flag, Value self, const FakeGrid& grid) {
-  const Results rounded = fake_quantize(self, grid);
+  Results rounded = fake_quantize(self, grid);
   if (constant_value(first_element(flag)) == 1.0) return rounded;
   const Value is_off = equal(first_element(flag), 0);
   return {choose(is_off, self, rounded[0]), either(is_off, rounded[1])};
