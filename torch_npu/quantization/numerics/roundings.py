@@ -67,7 +67,7 @@ class ToDynamicCodes(Rounding):
         zeros = (-low / scales).round()
         if self.differentiable:
             return x + (((seen * (1 / scales) + zeros).round().clamp(0, 255) - zeros) * scales - seen)
-        grid = scales, zeros.to(torch.uint8), 0, 255, torch.uint8
+        grid = scales, zeros.to(torch.int32), 0, 255, torch.uint8  # On the CPU, a byte less a byte would wrap.
         if self.by_row:
             codes = quantized_ops.quantize_per_token(x, *grid)
             values = quantized_ops.dequantize_per_token(codes, *grid, torch.float32)
