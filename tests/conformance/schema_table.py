@@ -14,6 +14,7 @@ HEADER = """\
 # tests/conformance/schema_table.py writes this file.
 """
 COMPOSITES = ["einsum", "gru.input", "linear", "lstm.input", "matmul", "rms_norm"]
+UNNAMED = ("complex::", "npu::")  # Their operands are given in order.
 DTYPES = {4: "i64"}  # By c10::ScalarType, which is how a schema holds a default type.
 
 
@@ -39,6 +40,6 @@ def row_of(name):
 
 
 if __name__ == "__main__":
-    names = [name for name in native.op_is_view() if "backward" not in name and "complex::" not in name]
+    names = [name for name in native.op_is_view() if "backward" not in name and not name.startswith(UNNAMED)]
     names = [name for name in names if not schema_of(name).is_mutable]
     TABLE.write_text(HEADER + "".join(row_of(name) + "\n" for name in sorted(names + COMPOSITES)))
