@@ -54,10 +54,10 @@ def test_any_dtype_copies_to_itself(route, dtype):
     assert torch_npu.stats()["fallbacks"] == {}
 
 
-@pytest.mark.parametrize(("dtype", "fallbacks"), [(torch.complex64, {}), (torch.float8_e8m0fnu, {"aten::copy_": 1})])
-def test_other_conversions_are_native_or_counted_fallbacks(dtype, fallbacks):
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float8_e8m0fnu])
+def test_other_conversions_are_native(dtype):
     check_copy(("npu", "npu"), torch.randn(8, 12), torch.zeros(8, 12, dtype=dtype), LAYOUTS[3], LAYOUTS[2])
-    assert torch_npu.stats()["fallbacks"] == fallbacks
+    assert torch_npu.stats()["fallbacks"] == {}
 
 
 @each_route

@@ -52,7 +52,8 @@ def test_a_mask_and_a_branch_are_compared():
 
 @pytest.mark.filterwarnings("ignore:.*falls back to the CPU")
 @pytest.mark.parametrize(
-    ("function", "op"), [(lambda x: x[x > 0], "aten.index.Tensor"), (lambda x: x.mode()[0], "aten.mode.default")]
+    ("function", "op"),
+    [(lambda x: (x > 0).long().bincount(), "aten.bincount.default"), (lambda x: x.mode()[0], "aten.mode.default")],
 )
 def test_an_op_that_export_refuses_is_named_at_its_line(function, op):
     exported = torch_npu.compare(function, (torch.randn(5).npu(),)).exported

@@ -19,7 +19,7 @@ MODES = {1: ["linear"], 2: ["bilinear", "bicubic"], 3: ["trilinear"]}
 
 
 def test_every_composite_op_is_lowered_or_decomposed():
-    table = for_export()
+    table = {*for_export(), *fx.WHOLE_PROGRAM_OPS}
     composites = [op for op in _collect_all_valid_cia_ops() if op.namespace == "aten"]
     assert torch.ops.aten.upsample_nearest2d.vec in composites
     assert [op for op in composites if op not in table and not fx.is_in_table(op)] == []

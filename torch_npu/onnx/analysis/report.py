@@ -1,5 +1,9 @@
 """The whole analysis, as JSON's types. docs/reference/onnx-analysis.md gives the schema, in which None is "unknown"."""
 
+import os
+import tempfile
+
+from torch_npu import npu
 from torch_npu._C import compiler, timing
 from torch_npu._C import onnx as native
 from torch_npu.onnx import examples
@@ -11,6 +15,8 @@ from torch_npu.onnx.source_model import SourceModel, describe
 
 SCHEMA = "npu-onnx-analysis"
 VERSION = 1
+# A file takes these, although a region under ONNX Runtime does not.
+_DECIDED_BY_DATA = {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Scan"}
 
 
 def _signature(source: SourceModel, ranges: Ranges) -> Json:
@@ -30,17 +36,28 @@ def _signature(source: SourceModel, ranges: Ranges) -> Json:
 
 
 def _compile_whole(
-    source: SourceModel, ranges: Ranges, verdicts: list[native.Verdict]
+    source: SourceModel, ranges: Ranges, verdicts: list[native.Verdict], target: timing.Target
 ) -> tuple[str | None, int | None]:
-    """Why it cannot be one ``.npu`` file, or else the bytes of its arena."""
+    """Why it cannot be one ``.npu`` file, or else the bytes of its arena. The data may decide those."""
     if source.problems:
         return source.problems[0], None
+    if follows_data := any(
+        x.op_type in _DECIDED_BY_DATA and y.refusal for x, y in zip(source.nodes, verdicts, strict=True)
+    ):
+        verdicts = source.survey(ranges, target, whole=True)
     for node, verdict in zip(source.nodes, verdicts, strict=True):
         if verdict.refusal or verdict.needs:
             reason = verdict.refusal or f"a size or a setting depends on the elements of {verdict.needs[0]}"
             return f"{describe(node)}: {reason}", None
     try:
-        return None, native.import_graph(source.graph, ranges).compile(set(), None, [])[1]
+        module = native.import_graph(source.graph, ranges)
+        if not follows_data:
+            return None, module.compile(set(), None, [])[1]
+        with tempfile.TemporaryDirectory() as folder:  # Only a file has stages.
+            compiler.bake(
+                [("forward", module, "")], os.fsencode(f"{folder}/trial.npu"), npu.current_device(), "", False
+            )
+        return None, None
     except compiler.Refusal as refusal:
         return " ".join(" ".join(str(refusal).splitlines()[:2]).split()), None
 
@@ -49,7 +66,7 @@ def analyze(source: SourceModel, target: timing.Target, checking: check.Options 
     ranges, verdicts = examples.find(source.dimensions, lambda x: source.survey(x, target, whole=False), at_most=True)
     with source.naming_the_file():
         placed = scopes.place(source, ranges, verdicts, target)
-    obstacle, arena_bytes = _compile_whole(source, ranges, verdicts)
+    obstacle, arena_bytes = _compile_whole(source, ranges, verdicts, target)
     is_sized = all(dimension.most is not None for dimension in source.dimensions)
     report = {
         "schema": SCHEMA,
