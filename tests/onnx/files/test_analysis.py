@@ -200,9 +200,10 @@ def test_a_check_is_reproducible_and_its_vectors_can_be_given_back(report, name)
     assert hashlib.sha256(np.load("a.npz")["output:y"].tobytes()).hexdigest() == first["check"]["outputs"][0]["sha256"]
 
 
-@pytest.mark.parametrize(("name", "route"), [("loop", "file"), ("islands", "provider")])
-def test_only_a_model_that_does_not_compile_whole_is_checked_through_the_provider(report, name, route):
-    found = report(name, "--check")["check"]
+@pytest.mark.parametrize(("op", "route"), [("Compress(x, kept)", "file"), ("Unique(x)", "provider")])
+def test_only_a_model_that_does_not_compile_whole_is_checked_through_the_provider(save, npu, op, route):
+    save(f"g (float[4] x) => (float[?] y) {{ t = Tanh(x)  kept = Less(t, x)  y = {op} }}")
+    found = json.loads(npu("analyze model.onnx --check --json"))["check"]
     assert (found["passed"], found["route"]) == (True, route)
 
 
