@@ -105,6 +105,18 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         raise ValueError(f"line {reader.line_num}: {error}") from None
 
 
+def _refuse_misreadings(rows: list[tuple[int, list[str]]], columns: dict[str, _Column], separator: str) -> None:
+    for line, cells in rows:
+        if any(separator in rest for cell in cells for rest in cell.splitlines()[1:]):
+            raise ValueError(f"a cell that ends on line {line} seems to hold other rows. Close its quotation marks.")
+    places = {columns[kind].place for kind in _UNITS if kind in columns}
+    numbers = [_plain(cell) for _, cells in rows for place, cell in enumerate(cells) if place in places]
+    if separator == ";" and _decimal_mark(numbers) is None:  # Its writer's locale may group thousands with a point.
+        for number in numbers:
+            if (found := _QUANTITY.fullmatch(number)) and "." in number and _EITHER_WAY.fullmatch(found[1]):
+                raise ValueError(f"the point in {number!r} could mark decimals or thousands. Add a 0, or leave it out.")
+
+
 def _below_header(text: str) -> tuple[dict[str, _Column], list[tuple[int, list[str]]]]:
     """The header is the first line that names a model and a time, under any of the usual separators."""
     for separator in ",;\t|":
@@ -117,6 +129,7 @@ def _below_header(text: str) -> tuple[dict[str, _Column], list[tuple[int, list[s
                 raise ValueError(f"line {line}: there are two columns for the {twice[0]}")
             columns = {kind: column for kind, (column,) in found.items()}
             rows = [row for row in records if row[1] != header and not _is_remark(row[1], columns["model"].place)]
+            _refuse_misreadings(rows, columns, separator)
             for line, cells in rows:
                 if any(cells[len(header) :]):
                     raise ValueError(f"line {line} has more cells than the header. Quote a cell with {separator!r}.")
