@@ -26,8 +26,9 @@ def test_a_bad_call_leaves_the_cache_as_it_was(tiny, compiled):
     ]:
         with pytest.raises(error, match=says):
             model(bad)
-    with pytest.raises(ValueError, match="cannot be rewound to 13"):
-        model.rewind(13)
+    for length in (13, -1):
+        with pytest.raises(ValueError, match=f"cannot be rewound to {length}"):
+            model.rewind(length)
     found = model(tokens[:, 12:].int().npu())
     assert found.is_npu
     assert torch.equal(found.cpu(), expected)

@@ -66,7 +66,8 @@ class LoadedLanguageModel(LoadedModel):
     def rewind(self, length: int) -> None:
         """Forgets all but the first ``length`` tokens."""
         with self._lock:
-            if not 0 <= operator.index(length) <= (held := self.length):
+            held = self.length
+            if not 0 <= operator.index(length) <= held:
                 raise ValueError(f"The cache holds {held:,} tokens, so it cannot be rewound to {length:,}.")
             self._keep(length)
 
