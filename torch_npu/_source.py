@@ -1,13 +1,15 @@
 """Finds the line of the user's program that is behind something."""
 
 import os
+import sysconfig
 from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
 import torch
 
-OWN_PREFIXES = (torch.__path__[0] + os.sep, os.path.dirname(__file__) + os.sep, "<eval_with_key>")
+_LAUNCHERS = (os.path.join(sysconfig.get_path("scripts"), "npu"), "<frozen runpy>")
+OWN_PREFIXES = (torch.__path__[0] + os.sep, os.path.dirname(__file__) + os.sep, "<eval_with_key>", *_LAUNCHERS)
 
 
 class Source(NamedTuple):

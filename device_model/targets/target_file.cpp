@@ -215,6 +215,7 @@ Target parse_target(const std::string& json) {
                      "validation",
                      "calibrated",
                      "error",
+                     "digest",
                      "cores",
                      "clock_hz",
                      "operating_points",
@@ -230,7 +231,7 @@ Target parse_target(const std::string& json) {
                      "dtypes",
                      "unsupported_ops"});
   if (top.has("version")) top.integer("version", 1, kTargetVersion);
-  for (const char* note : {"description", "source", "validation"}) {
+  for (const char* note : {"description", "source", "validation", "digest"}) {
     if (top.has(note)) top.text(note);
   }
   Target target{.name = top.text("name"), .cores = top.integer("cores", 1, 4096)};

@@ -27,6 +27,8 @@ UNFITTED = {
     "vector.requantize_cycles": 0,
     "sram.contention": 0,
     "energy.multiply_add_picojoules.int8": 0.1,
+    "energy.multiply_add_picojoules.float16": 0.72,
+    "energy.vector_op_picojoules": 0.25,
     "energy.sram_byte_picojoules": 1.75,
     "energy.leakage_watts": 0.1,
 }

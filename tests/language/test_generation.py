@@ -84,6 +84,16 @@ def test_turns_come_from_the_input_if_there_is_no_prompt(smollm, npu, monkeypatc
     expected = npu("generate", smollm, "--max-tokens", 6, "Hi", "--top-k", 1, "Name a fruit.")[1]
     monkeypatch.setattr(sys, "stdin", io.StringIO("Hi\r\n\nName a fruit."))
     assert npu("generate", smollm, "--max-tokens", 6)[1] == expected
+    assert "there is no prompt" in npu("generate", smollm)[0]
+
+
+@pytest.mark.parametrize(("prompt", "cut"), [("a \ufffd", 0), ("a", 1)])
+def test_a_reply_has_all_of_its_own_text_and_none_of_the_prompt(smollm, tokenizer, prompt, cut):
+    tokens = tokenizer.encode(" b \N{MELTING FACE}")
+    tokens = tokens[: len(tokens) - cut]
+    chosen = iter(tokens)
+    conversation = Conversation(torch_npu.load(smollm), lambda _: next(chosen), None, is_raw=True)
+    assert "".join(conversation.reply(prompt, len(tokens))) == tokenizer.decode(tokens)
 
 
 def test_the_end_of_the_context_is_a_clear_stop(smollm, npu):

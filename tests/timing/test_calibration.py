@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import torch_npu
+from torch_npu._cli.calibration import cases_of
+from torch_npu.timing import targets
 from torch_npu.timing.calibration import fit, table
 
 CLEAN = "model,precision,time (ms),energy (mJ)\na.onnx,int8,2.5,1200\nb.onnx,float16,0.125,\n"
@@ -103,6 +105,31 @@ def test_calibration_recovers_a_known_chip_and_writes_its_target(npu, board, tmp
     assert (written["name"], "base" in written) == ("mine", False)
     estimate = torch_npu.estimate(torch.relu, torch.empty(8), target=tmp_path / "mine.json")
     assert estimate.seconds_interval[1] == pytest.approx(estimate.seconds * written["error"]["time_factor"])
+
+
+def test_a_target_takes_the_clock_of_its_rows(npu, board, tmp_path):
+    board()
+    header, *rows = (tmp_path / "board.csv").read_text().splitlines()
+    (tmp_path / "board.csv").write_text("\n".join([f"{header},MHz", *(f"{row},700" for row in rows)]))
+    assert json.loads(npu("calibrate board.csv --base default --trust --json"))["target"]["clock_hz"] == 700e6
+
+
+@pytest.mark.parametrize("command", ["calibrate board.csv --base default --trust --json", "targets hexagon"])
+def test_an_edited_target_is_no_longer_validated(npu, board, command):
+    board()
+    printed = json.loads(npu(command))
+    document = printed.get("target", printed)
+    for edit, is_validated in (({"name": "mine"}, True), ({"cores": 3}, False)):
+        estimate = torch_npu.estimate(torch.relu, torch.empty(8, dtype=torch.half), target=document | edit)
+        assert (estimate.seconds_interval is not None) == is_validated
+        assert targets.validation(targets.resolve(document | edit)).startswith("Fitted") == is_validated
+
+
+def test_a_row_in_the_wrong_unit_is_pointed_out(board, tmp_path):
+    board(noise=(1, 1, 1000, 1, 1, 1))
+    path, base = str(tmp_path / "board.csv"), targets.resolve("default")
+    found = fit.calibrate(cases_of(path, table.read(path), base, is_trusted=True), base, list(fit.KEYS)[:1])
+    assert any(doubt.startswith("line 4: even fitted, its time") for doubt in found.doubts())
 
 
 def test_a_model_has_no_say_in_its_own_cross_validated_error(npu, board):

@@ -118,5 +118,7 @@ def calibrate(settings: argparse.Namespace) -> None:
         print(json.dumps({"values": found.values, "mean_errors": errors, "target": document}, indent=2))
     else:
         _print(found)
+    for doubt in found.doubts():
+        print(f"npu: {doubt}", file=sys.stderr)
     if "time_factor" not in document["error"]:
         print(f"npu: With under {fit.FEWEST_MODELS} models, the target's estimates get no interval.", file=sys.stderr)

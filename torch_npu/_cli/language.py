@@ -101,12 +101,16 @@ def _sampling(settings: argparse.Namespace) -> tuple[float, int, float, int]:
 
 
 def _typed_lines() -> Iterator[str]:
+    has_given = False
     while True:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline()):
-            return
+            if has_given or sys.stdin.isatty():
+                return
+            raise ValueError("there is no prompt. Give one after the model, or on the standard input.")
         if line.strip():
+            has_given = True
             yield line.rstrip("\r\n")
 
 

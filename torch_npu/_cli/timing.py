@@ -222,7 +222,7 @@ def sweep(settings: argparse.Namespace) -> None:
 
 def show_targets(settings: argparse.Namespace) -> None:
     if settings.target is not None:
-        print(json.dumps(json.loads(targets.resolve(settings.target).json), indent=2))
+        print(json.dumps(targets.sealed(targets.resolve(settings.target)), indent=2))
         return
     lines = []
     for name in timing.builtin_names():

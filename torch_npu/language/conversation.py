@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
 import torch
@@ -15,6 +15,9 @@ import torch
 from torch_npu.deploy.loaded_language import LoadedLanguageModel
 from torch_npu.language import paths
 from torch_npu.language.description import Text
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 _MAX_RENDERED_CHARACTERS = 64 << 20
 _GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
@@ -75,6 +78,28 @@ def render(text: Text, messages: list[dict[str, str]]) -> str:
     return "".join(pieces)
 
 
+class _Decoder:
+    """The text of the tokens after ``earlier``, on which it depends whether a word keeps its space."""
+
+    def __init__(self, tokenizer: "Tokenizer", earlier: list[int]) -> None:
+        from tokenizers.decoders import DecodeStream
+
+        self._tokenizer, self._tokens, self._stream = tokenizer, list(earlier), DecodeStream(skip_special_tokens=True)
+        # The stream holds back text that ends in U+FFFD, since that may be the start of a character.
+        self._text = "".join(self._stream.step(tokenizer, token) or "" for token in earlier)
+        self._given = len(tokenizer.decode(earlier))
+
+    def step(self, token: int) -> str:
+        self._tokens.append(token)
+        self._text += self._stream.step(self._tokenizer, token) or ""
+        piece = self._text[self._given :]
+        self._given += len(piece)
+        return piece
+
+    def rest(self) -> str:
+        return str(self._tokenizer.decode(self._tokens)[self._given :])
+
+
 @dataclass
 class Turn:
     """The times are of the model and the sampling alone."""
@@ -128,15 +153,11 @@ class Conversation:
 
     def reply(self, prompt: str, max_tokens: int | None) -> Iterator[str]:
         """The text as it comes. Then ``turn`` says how long it took, and why it ended."""
-        from tokenizers.decoders import DecodeStream
-
         token = self._sample(self._catch_up(self._with_prompt(prompt))[0])
-        turn, pieces, stream = self.turn, [], DecodeStream(skip_special_tokens=True)
-        for earlier in [] if self.is_chat else self._tokens:  # Whether a word keeps its space depends on these.
-            stream.step(self._tokenizer, earlier)
+        turn, pieces, decoder = self.turn, [], _Decoder(self._tokenizer, [] if self.is_chat else self._tokens)
         while token not in self._text.stop_tokens:
             self._tokens.append(token)
-            pieces.append(stream.step(self._tokenizer, token) or "")
+            pieces.append(decoder.step(token))
             yield pieces[-1]
             if len(pieces) == max_tokens or len(self._tokens) > self._model.context:
                 turn.end = "limit" if len(pieces) == max_tokens else "context"
@@ -144,4 +165,7 @@ class Conversation:
             start = time.perf_counter()
             token = self._sample(self._model(torch.tensor([[token]]))[0])
             turn.steps, turn.step_seconds = turn.steps + 1, turn.step_seconds + time.perf_counter() - start
+        if rest := decoder.rest():
+            pieces.append(rest)
+            yield rest
         self._messages += [{"role": "user", "content": prompt}, {"role": "assistant", "content": "".join(pieces)}]

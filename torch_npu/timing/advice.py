@@ -37,6 +37,11 @@ def _share(found: Estimate, limit: str) -> float:
     return sum(row.seconds for row in found.rows if row.limit == limit) / found.seconds
 
 
+def _limit(found: Estimate, limit: str, engines: str) -> str:
+    share = _share(found, limit)
+    return f"{engines} limit {share:.0%} of the time" if share >= _LEAST_GAIN else f"{engines} hold up some transfers"
+
+
 def conversions(converted: Conversions, target: timing.Target, finding: str) -> Iterator[Advice]:
     """Those that leave nothing to the host, whose time would not be counted."""
     for dtype in (torch.float16, torch.int8):
@@ -65,7 +70,9 @@ def _for_weights(found: Estimate) -> Iterator[Advice]:
 def _for_the_chip(found: Estimate) -> Iterator[Advice]:
     target = found._target
     document = json.loads(target.json)
-    traffic = f"{with_unit(found.dram_bytes, 'B')} cross to DRAM, which limits {_share(found, 'dram'):.0%} of the time"
+    traffic = f"{with_unit(found.dram_bytes, 'B')} cross to DRAM"
+    if _share(found, "dram") >= _LEAST_GAIN:
+        traffic += f", which limits {_share(found, 'dram'):.0%} of the time"
     host_seconds = sum(row.seconds for row in found.rows if row.instruction == "launch")
     changes: list[tuple[str, str, dict[str, object]]] = [
         (
@@ -75,12 +82,12 @@ def _for_the_chip(found: Estimate) -> Iterator[Advice]:
         ),
         (traffic, "with twice the bandwidth", {"dram.bytes_per_second": 2 * target.dram_bytes_per_second}),
         (
-            f"The arrays limit {_share(found, 'matrix'):.0%} of the time",
+            _limit(found, "matrix", "The arrays"),
             "with twice as many",
             {"matrix.arrays": 2 * document["matrix"]["arrays"]},
         ),
         (
-            f"The vector lanes limit {_share(found, 'vector'):.0%} of the time",
+            _limit(found, "vector", "The vector lanes"),
             "with twice as many",
             {"vector.lanes": 2 * document["vector"]["lanes"]},
         ),

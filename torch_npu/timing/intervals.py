@@ -1,16 +1,15 @@
 """How far a modelled total may be from a measured one, by its target's validation."""
 
-import json
-
 from torch_npu._C import timing
 from torch_npu._text.units import with_unit
+from torch_npu.timing import targets
 
 Interval = tuple[float, float] | None
 NOT_VALIDATED = "not validated"
 
 
 def of(target: timing.Target, seconds: float, joules: float) -> tuple[Interval, Interval]:
-    factors = json.loads(target.json).get("error", {})
+    factors = targets.error_factors(target)
 
     def around(value: float, key: str) -> Interval:
         return (value / factors[key], value * factors[key]) if key in factors else None

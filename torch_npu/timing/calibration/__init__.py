@@ -1,1 +1,1 @@
-"""Fits a target to measurements of a real chip: ``table`` reads them, and ``fit`` does the rest."""
+"""Fits a target to measurements of a real chip: ``table`` and ``headings`` read them, and ``fit`` does the rest."""

@@ -22,6 +22,9 @@ FEWEST_MODELS = 5
 _KNEE = 0.05
 # How much moving a key from its start by a factor of e costs, as an error. It holds still the keys that no row tests.
 _PULL = 0.02
+_LEAP = math.log(100)
+_OUTLYING = 3
+_POOR = 0.5
 
 
 class _Range(NamedTuple):
@@ -89,6 +92,21 @@ class Calibration:
         }
         found = self.ratios(self.unseen).items()
         return {f"{kind}_factor": factor(ratios) for kind, ratios in found if len(models[kind]) >= FEWEST_MODELS}
+
+    def doubts(self) -> list[str]:
+        """Signs that the table is wrong, or that the base is unlike the chip."""
+        found = [
+            f"line {case.measurement.line}: even fitted, its {kind} is modelled at {ratio:.2g} times the measurement. "
+            "Check the row and its unit."
+            for kind, ratios in self.fitted._asdict().items()
+            for case, ratio in zip(self.cases, ratios, strict=True)
+            if ratio and not 1 / _OUTLYING < ratio < _OUTLYING
+        ]
+        return found + [
+            f"Cross-validated, {kind} is off by over {_POOR:.0%}. Try other keys, or a base that is more like the chip."
+            for kind, ratios in self.ratios(self.unseen).items()
+            if mean_error(ratios) > _POOR
+        ]
 
 
 def mean_error(ratios: Sequence[float]) -> float:
@@ -179,7 +197,10 @@ class _Fitter:
 
         bounds = np.log(least / start) + 1, np.log(most / start) + 1
         settings = {"loss": "soft_l1", "f_scale": _KNEE, "diff_step": 1e-3, "ftol": 1e-4, "max_nfev": 60}
-        point = least_squares(residuals, np.ones(len(keys)), bounds=bounds, **settings).x
+        starts = [np.ones(len(keys))]
+        if is_energy and len(keys) > 1:  # A term of a sum that starts far too small has no slope to follow.
+            starts += [np.minimum(1 + _LEAP * one_key, bounds[1]) for one_key in np.eye(len(keys))]
+        point = min((least_squares(residuals, x, bounds=bounds, **settings) for x in starts), key=lambda x: x.cost).x
         return {key: float(f"{value:.3g}") for key, value in values_at(point).items()}
 
 
@@ -217,5 +238,6 @@ def calibrated_target(base: timing.Target, found: Calibration, name: str, table_
         "calibrated": list(found.values),
         "error": found.factors(),
     }
-    document: dict[str, Any] = json.loads(targets.changed(base, {**found.values, **notes}).json)
-    return document
+    clock_hz, *other_clocks = {case.measurement.clock_hz or base.clock_hz for case in found.cases}
+    clock = {} if other_clocks else {"clock_hz": clock_hz}
+    return targets.sealed(targets.changed(base, {**clock, **found.values, **notes}))

@@ -5,40 +5,18 @@ import io
 import math
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
 from torch_npu.timing import api
+from torch_npu.timing.calibration.headings import UNITS, Column, columns_of, plain
 
 MAX_BYTES = 1 << 20
 MAX_ROWS = 2000
 
-_WORDS = {
-    "model": ("model", "network"),
-    "chip": ("chip", "board", "device"),
-    "precision": ("precision", "dtype"),
-    "time": ("time", "latency"),
-    "energy": ("energy",),
-    "clock": ("clock", "frequency"),
-}
-_PREFIXES = {("", ""): 1.0, ("m", "milli"): 1e-3, ("u", "micro"): 1e-6, ("n", "nano"): 1e-9}
-_UNITS = {
-    "time": {
-        name: scale
-        for (short, long), scale in _PREFIXES.items()
-        for name in (f"{short}s", f"{short}sec", f"{long}second", f"{long}seconds")
-    },
-    "energy": {
-        name: scale
-        for (short, long), scale in _PREFIXES.items()
-        for name in (f"{short}j", f"{long}joule", f"{long}joules")
-    },
-    "clock": {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9},
-}
 _EXAMPLES = {"time": "ms", "energy": "mJ", "clock": "MHz"}
 _MISSING = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "null", "none")
 _QUANTITY = re.compile(r"\+?([\d.,][\d.,' ]*?)(e[+-]?\d+)? ?([a-z]*)")
@@ -56,42 +34,8 @@ class Measurement:
     clock_hz: float | None
 
 
-@dataclass(frozen=True)
-class _Column:
-    place: int
-    unit: str
-
-
-def _plain(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", cell).lower().replace("\N{GREEK SMALL LETTER MU}", "u").split())
-
-
-def _words(heading: str) -> list[str]:
-    """A prefix that stands apart, as in ``energy_m_j``, joins its unit."""
-    spaced = re.sub("[^a-z]+", " ", _plain(heading))
-    return re.sub(r"\b([munkg]|milli|micro|nano) (?=(s|sec|seconds?|j|joules?|hz)\b)", r"\1", spaced).split()
-
-
-def _columns(header: list[str]) -> dict[str, list[_Column]]:
-    """By kind. A heading with other words, such as ``Mean latency (ms)``, counts only if none is plainer."""
-    headings = [[word for word in _words(cell) if word not in ("in", "name")] for cell in header]
-    found = {}
-    for kind, names in _WORDS.items():
-        plain, wordy = [], []
-        for place, words in enumerate(headings):
-            units = [word for word in words if word in _UNITS.get(kind, ())]
-            column = _Column(place, units[0] if len(units) == 1 else "")
-            if words and all(word in names or word in units for word in words):
-                plain.append(column)
-            elif kind != "chip" and any(word in names for word in words):
-                wordy.append(column)
-        if plain or wordy:
-            found[kind] = plain or wordy
-    return found
-
-
 def _is_remark(cells: list[str], model_place: int) -> bool:
-    model = _plain("".join(cells[model_place : model_place + 1]))
+    model = plain("".join(cells[model_place : model_place + 1]))
     return cells[0].startswith("#") or model.rstrip(":") in ("total", "sum", "mean", "average")
 
 
@@ -105,26 +49,36 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         raise ValueError(f"line {reader.line_num}: {error}") from None
 
 
-def _refuse_misreadings(rows: list[tuple[int, list[str]]], columns: dict[str, _Column], separator: str) -> None:
+def _refuse_misreadings(rows: list[tuple[int, list[str]]], columns: dict[str, Column], separator: str) -> None:
     for line, cells in rows:
         if any(separator in rest for cell in cells for rest in cell.splitlines()[1:]):
             raise ValueError(f"a cell that ends on line {line} seems to hold other rows. Close its quotation marks.")
-    places = {columns[kind].place for kind in _UNITS if kind in columns}
-    numbers = [_plain(cell) for _, cells in rows for place, cell in enumerate(cells) if place in places]
+    places = {columns[kind].place for kind in UNITS if kind in columns}
+    numbers = [plain(cell) for _, cells in rows for place, cell in enumerate(cells) if place in places]
     if separator == ";" and _decimal_mark(numbers) is None:  # Its writer's locale may group thousands with a point.
         for number in numbers:
             if (found := _QUANTITY.fullmatch(number)) and "." in number and _EITHER_WAY.fullmatch(found[1]):
                 raise ValueError(f"the point in {number!r} could mark decimals or thousands. Add a 0, or leave it out.")
 
 
-def _below_header(text: str) -> tuple[dict[str, _Column], list[tuple[int, list[str]]]]:
+def _below_header(text: str) -> tuple[dict[str, Column], list[tuple[int, list[str]]]]:
     """The header is the first line that names a model and a time, under any of the usual separators."""
+    problem = 'no line has the headings "model" and "time", as in "model,precision,time (ms),energy (mJ)"'
     for separator in ",;\t|":
         records = _records(text, separator)
         for line, header in records:
-            found = _columns(header)
+            found = columns_of(header)
             if "model" not in found or "time" not in found or found["model"][0].place == found["time"][0].place:
                 continue
+            if doubtful := [kind for kind in found if found[kind][0].is_doubtful]:
+                kind = doubtful[0]
+                problem = (
+                    f"line {line}: {header[found[kind][0].place]!r} may or may not be the {kind} of a run on the NPU. "
+                    f"If it is, call it {kind!r}{', with its unit' * (kind in UNITS)}. Otherwise remove that column."
+                )
+                if kind in ("model", "time"):  # The line may be a title.
+                    continue
+                raise ValueError(problem)
             if twice := [kind for kind in found if len(found[kind]) > 1]:
                 raise ValueError(f"line {line}: there are two columns for the {twice[0]}")
             columns = {kind: column for kind, (column,) in found.items()}
@@ -134,7 +88,7 @@ def _below_header(text: str) -> tuple[dict[str, _Column], list[tuple[int, list[s
                 if any(cells[len(header) :]):
                     raise ValueError(f"line {line} has more cells than the header. Quote a cell with {separator!r}.")
             return columns, rows
-    raise ValueError('no line has the headings "model" and "time", as in "model,precision,time (ms),energy (mJ)"')
+    raise ValueError(problem)
 
 
 def _decimal_mark(cells: list[str]) -> str | None:
@@ -154,7 +108,7 @@ def _quantity(cell: str, kind: str, unit: str, mark: str | None) -> float | None
         return None
     problem = ValueError(f"the {kind} must be a number above zero, such as 2.5 or 2.5 {_EXAMPLES[kind]}, not {cell!r}")
     found = _QUANTITY.fullmatch(cell)
-    if not found or (found[3] and found[3] not in _UNITS[kind]):
+    if not found or (found[3] and found[3] not in UNITS[kind]):
         raise problem
     if not (unit := found[3] or unit):
         raise ValueError(
@@ -165,14 +119,14 @@ def _quantity(cell: str, kind: str, unit: str, mark: str | None) -> float | None
     whole, _, fraction = found[1].partition(mark or ".")
     if not re.fullmatch(r"\d*|\d{1,3}(\D\d{3})+", whole) or not re.fullmatch(r"\d*", fraction) or not whole + fraction:
         raise problem
-    value = float(f"{re.sub('[^0-9]', '', whole)}.{fraction}{found[2] or ''}") * _UNITS[kind][unit]
+    value = float(f"{re.sub('[^0-9]', '', whole)}.{fraction}{found[2] or ''}") * UNITS[kind][unit]
     if not 0 < value < math.inf:
         raise problem
     return value
 
 
 def _precision(cell: str) -> torch.dtype | None:
-    return None if _plain(cell) in (*_MISSING, "float32", "fp32") else api.precision_of(cell)
+    return None if plain(cell) in (*_MISSING, "float32", "fp32") else api.precision_of(cell)
 
 
 def _measurements(text: str) -> Iterator[Measurement]:
@@ -183,11 +137,11 @@ def _measurements(text: str) -> Iterator[Measurement]:
     def cell(cells: list[str], kind: str) -> str:
         return cells[columns[kind].place] if kind in columns and columns[kind].place < len(cells) else ""
 
-    mark = _decimal_mark([_plain(cell(cells, kind)) for _, cells in rows for kind in _UNITS])
-    units = {kind: columns[kind].unit if kind in columns else "" for kind in _UNITS}
+    mark = _decimal_mark([plain(cell(cells, kind)) for _, cells in rows for kind in UNITS])
+    units = {kind: columns[kind].unit if kind in columns else "" for kind in UNITS}
     for line, cells in rows:
         try:
-            seconds, joules, clock_hz = (_quantity(_plain(cell(cells, x)), x, units[x], mark) for x in _UNITS)
+            seconds, joules, clock_hz = (_quantity(plain(cell(cells, x)), x, units[x], mark) for x in UNITS)
             if seconds is None or not cell(cells, "model"):
                 raise ValueError("it needs both a model and a time")
             precision = _precision(cell(cells, "precision"))
@@ -204,11 +158,17 @@ def read(path: str | os.PathLike[str], chip: str | None = None) -> list[Measurem
         if len(content) > MAX_BYTES:
             raise ValueError("it is over the limit of 1 MiB")
         measurements = list(_measurements(content.decode("utf-8-sig")))
-        chips = {_plain(each.chip): each.chip for each in measurements}
-        if len(chips) > 1 if chip is None else _plain(chip) not in chips:
+        chips = {plain(each.chip): each.chip for each in measurements}
+        if len(chips) > 1 if chip is None else plain(chip) not in chips:
             raise ValueError(f"give --chip one of the chips that it has: {', '.join(map(repr, chips.values()))}")
     except UnicodeDecodeError:
         raise ValueError(f'{os.fspath(path)} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
-    return [each for each in measurements if chip is None or _plain(each.chip) == _plain(chip)]
+    # A model has one spelling, or cross-validation would keep it in under another.
+    spellings: dict[str, str] = {}
+    return [
+        replace(each, model=spellings.setdefault(os.path.realpath(Path(path).parent / each.model), each.model))
+        for each in measurements
+        if chip is None or plain(each.chip) == plain(chip)
+    ]
