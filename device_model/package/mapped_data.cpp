@@ -12,6 +12,8 @@
 namespace npu {
 namespace {
 
+constexpr int kPopulateForReading = 22;  // MADV_POPULATE_READ, which older C libraries do not name.
+
 // The file's own name may be another file's by this time.
 std::string path_of_open(const ModelBytes& file) { return "/proc/self/fd/" + std::to_string(file.descriptor()); }
 
@@ -20,7 +22,7 @@ std::string path_of_open(const ModelBytes& file) { return "/proc/self/fd/" + std
 MappedData::MappedData(const ModelReader& reader)
     : file_(reader.bytes()),
       data_(reader.data()),
-      pages_(map(PROT_READ, MAP_POPULATE, file_.descriptor())),
+      pages_(map(PROT_READ, 0, file_.descriptor())),
       lease_(path_of_open(file_), [this] { before_write(); }) {
   // The data is verified under the lease, so that no write comes between the two.
   const std::lock_guard lock(mutex_);
@@ -39,6 +41,9 @@ MappedData::Pages MappedData::map(int protection, int flags, int descriptor) con
   const size_t size_bytes = data_.offset_bytes + data_.size_bytes;
   void* start = mmap(nullptr, size_bytes, protection, MAP_PRIVATE | flags, descriptor, 0);
   if (start == MAP_FAILED) file_.throw_errno();
+  // Weights are read faster from huge pages. Both calls are only hints.
+  madvise(start, size_bytes, MADV_HUGEPAGE);
+  if (descriptor >= 0) madvise(start, size_bytes, kPopulateForReading);
   return {static_cast<std::byte*>(start), Unmap{size_bytes}};
 }
 
@@ -51,7 +56,7 @@ bool MappedData::is_for_others_to_write() const {
 }
 
 void MappedData::copy_in_place() {
-  Pages copy = map(PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_POPULATE, -1);
+  Pages copy = map(PROT_READ | PROT_WRITE, MAP_ANONYMOUS, -1);
   // Reading the mapping instead would raise SIGBUS if the file is short already.
   read_weights(file_, data_, [&](int64_t offset, std::span<const std::byte> piece) {
     std::memcpy(copy.get() + data_.offset_bytes + offset, piece.data(), piece.size());

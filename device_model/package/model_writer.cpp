@@ -41,7 +41,14 @@ ModelWriter::ModelWriter(std::string path)
 }
 
 void ModelWriter::write(std::span<const std::byte> bytes) {
-  if (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) != 1) throw_errno(path_);
+  // Each flush ends at a huge page's end, even after one that came early.
+  while (!bytes.empty()) {
+    const size_t room = kWriteBytes - static_cast<size_t>(ftello(file_.get())) % kWriteBytes;
+    const size_t size_bytes = std::min(room, bytes.size());
+    if (std::fwrite(bytes.data(), size_bytes, 1, file_.get()) != 1) throw_errno(path_);
+    if (size_bytes == room && std::fflush(file_.get()) != 0) throw_errno(path_);
+    bytes = bytes.subspan(size_bytes);
+  }
 }
 
 bool ModelWriter::holds(int64_t offset, std::span<const std::byte> blob) {

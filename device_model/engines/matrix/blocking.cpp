@@ -19,7 +19,9 @@ constexpr int64_t kMinStrips = 16;
 // Nor, with fewer than this, is widening it.
 constexpr int64_t kMinWidenedStrips = 32;
 // Enough tasks that threads of unequal speed end together, unless they would be too small to be worth it.
-constexpr int64_t kTasksPerThread = 16;
+constexpr int64_t kTasksPerThread = 8;
+// Narrow tiles and short bands are slower, so they are only for a product with fewer than this.
+constexpr int64_t kFewTasksPerThread = 4;
 constexpr int64_t kMinTaskProducts = 192 << 10;
 
 }  // namespace
@@ -66,11 +68,10 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
     } else if (columns > 64) {
       columns = round_up(columns / 2, 64);
     } else if (shape.is_widened && block_strips > kMinStrips) {
-      if (tasks >= kTasksPerThread / 2 * threads) break;
       block_strips = std::max(kMinStrips, block_strips / 2);
-    } else if (columns > 32 && shape.rows > 2) {
+    } else if (columns > 32 && shape.rows > 2 && tasks < kFewTasksPerThread * threads) {
       columns = 32;
-    } else if (tasks < 4 * threads && block_strips > 4) {
+    } else if (tasks < kFewTasksPerThread * threads && block_strips > 4) {
       block_strips = ceil_div(block_strips, 2);
     } else {
       break;
