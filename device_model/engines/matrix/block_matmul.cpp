@@ -16,7 +16,7 @@ using simd::kBlockStripRows, simd::kExpandedColumns;
 // Up to this many rows, expanding the weights costs more than unpacking them for each row.
 constexpr int64_t kMostLoneRows = 3;
 // A core reads memory fastest in about this many streams.
-constexpr int64_t kMostSweptPanels = 12;
+constexpr int64_t kMostSweptPanels = 16;
 // Neighbouring panels this long were measured to be read slower in step than distant ones. They also repay an
 // epilogue each.
 constexpr int64_t kLeastSpreadBytes = 48 << 10;

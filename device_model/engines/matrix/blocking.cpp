@@ -47,8 +47,9 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   // Each task packs an unpacked right matrix again, so those tasks are as tall as they can be.
   int64_t block_strips = shape.is_packed ? std::clamp(cached_strips, min_strips, kMaxStrips) : kMaxStrips;
   block_strips = std::min(block_strips, strips);
-  // The widest tile is 64 columns, or 128 for one row on the widest hosts.
-  int64_t columns = std::clamp<int64_t>(kRightBlockFloats / block_depth / 64 * 64, 64, kMaxColumns);
+  // The widest tile is 64 columns, or 128 for one row on the widest hosts, where each panel is a stream of memory.
+  const bool is_streamed = shape.rows == 1 && shape.is_packed;
+  int64_t columns = std::clamp<int64_t>(kRightBlockFloats / block_depth / 64 * 64, is_streamed ? 128 : 64, kMaxColumns);
   columns = std::min(columns, round_up(shape.columns, kPanelColumns));
 
   const int64_t depth = shape.taps * shape.channels;
@@ -59,7 +60,7 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   }
   while (threads > 1) {
     const int64_t tasks = shape.batches * ceil_div(strips, block_strips) * ceil_div(shape.columns, columns);
-    if (tasks >= kTasksPerThread * threads ||
+    if (tasks >= (is_streamed ? 2 : kTasksPerThread) * threads ||
         block_strips * simd::kStripRows * columns * depth < 2 * kMinTaskProducts) {
       break;
     }

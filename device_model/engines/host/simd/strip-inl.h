@@ -81,8 +81,33 @@ struct Sums {
     }
   }
 
+  // A lone row waits only for memory, which gives the most when each panel is fetched into L1 a little ahead.
+  template <class Panels>
+  HWY_INLINE void stream(const Strip& strip, int64_t column) {
+    using Element = Panels::Element;
+    constexpr int64_t kAheadRows = 1024 / (isa::kPanelColumns * sizeof(Element));
+    const int64_t depth = strip.depth;
+    const int64_t stride = strip.panel_stride;
+    const float* const left = strip.left[0] + strip.left_offset;
+    const auto* panel = static_cast<const Element*>(strip.panels) + panel_offset(column, stride);
+    const bool is_last = column + Width * kLanes >= strip.columns;
+    const Element* const next = is_last ? static_cast<const Element*>(strip.ahead) : panel + kPanels * stride;
+    const Element* ahead = panel + kAheadRows * isa::kPanelColumns;
+    for (int64_t k = 0; k < depth; ++k, panel += isa::kPanelColumns, ahead += isa::kPanelColumns) {
+      if (k + kAheadRows == depth) ahead = next;
+      NPU_UNROLLED for (int index = 0; index < kPanels; ++index) __builtin_prefetch(ahead + index * stride);
+      const V factor = hn::Set(D(), left[k]);
+      NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+        Panels::add(sums[0][part], factor, Panels::load(panel + panel_offset(part * kLanes, stride)));
+      }
+    }
+  }
+
   template <class Panels>
   HWY_INLINE void multiply(const Strip& strip, int64_t column) {
+    if constexpr (Rows == 1) {
+      if (strip.segments == 1 && strip.ahead != nullptr) return stream<Panels>(strip, column);
+    }
     multiply<Panels>(strip, column, [](const void*, const V*) NPU_INLINED {});
   }
 
