@@ -8,8 +8,8 @@
 namespace npu {
 namespace {
 
-// Covers the gaps between the ops of an eager model, where a wake-up would cost more than most ops.
-constexpr std::chrono::microseconds kIdleSpin{500};
+// Covers the gaps between the ops of an eager model, and Dynamo's guards between two calls of a compiled one.
+constexpr std::chrono::microseconds kIdleSpin{3000};
 
 void require(bool holds, const char* problem) {
   if (!holds) throw Fault(FaultKind::kMalformedCommand, std::string("malformed command: ") + problem);

@@ -1,6 +1,7 @@
 #include "device_model/engines/host/thread_pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <cfenv>
 #include <optional>
@@ -9,7 +10,8 @@
 namespace npu {
 namespace {
 
-constexpr std::chrono::microseconds kHelperSpin{300};
+// As long as the thread that serves the queues stays awake.
+constexpr std::chrono::microseconds kHelperSpin{3000};
 // A task that takes longer than this has probably lost its core, and sleeping gives it ours.
 constexpr std::chrono::microseconds kFinishSpin{300};
 
@@ -21,6 +23,19 @@ std::optional<int64_t> claim(std::atomic<uint64_t>& range, bool from_front) {
     }
   }
   return std::nullopt;
+}
+
+// The scheduler often leaves a helper on its caller's core for milliseconds, while another core is idle. That matters
+// little in a large pool, where each move of the caller would also cost many system calls.
+void keep_off_this_core(std::vector<std::thread>& helpers) {
+  constexpr size_t kMostHelpers = 7;
+  thread_local int last_core = -1;
+  const int core = sched_getcpu();
+  if (helpers.size() > kMostHelpers || core < 0 || std::exchange(last_core, core) == core) return;
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return;
+  if (CPU_COUNT(&cores) > 1) CPU_CLR(core, &cores);
+  for (std::thread& helper : helpers) pthread_setaffinity_np(helper.native_handle(), sizeof cores, &cores);
 }
 
 }  // namespace
@@ -41,6 +56,7 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::share(int64_t count, const void* task, Call call) {
+  keep_off_this_core(helpers_);
   task_ = task;
   call_ = call;
   unfinished_.store(count, std::memory_order_relaxed);
