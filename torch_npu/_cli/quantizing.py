@@ -61,7 +61,7 @@ def _samples(path: str, inputs: dict[str, tuple[torch.dtype, int]]) -> list[list
         array = arrays[name]
         if array.dtype.kind not in "biuf":
             raise ValueError(f"the array {name!r} of {path} does not hold real numbers")
-        given = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+        given = torch.from_numpy(array.astype("f8" if array.itemsize > 8 else array.dtype.newbyteorder("="), order="C"))
         tensors.append(given.to(dtype))
         if not dtype.is_floating_point and not torch.equal(tensors[-1].to(given.dtype), given):
             raise ValueError(f"the array {name!r} of {path} has {array.dtype} values that {dtype} cannot hold")

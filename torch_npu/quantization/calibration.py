@@ -76,8 +76,9 @@ class Calibration:
         for layer in self._layers:
             if layer.kind not in (Kind.LINEAR, Kind.CONVOLUTION):
                 continue
-            key = (layer.input, layer.kind) if len(self._products(layer.unit)) == 1 else layer.unit
-            if key not in shared or key is layer.unit:
+            is_alone = len(self._products(layer.unit)) == 1
+            key = (layer.input if is_alone else layer.unit, layer.kind)
+            if key not in shared or not is_alone:
                 axis = -1 if layer.kind is Kind.LINEAR else 1
                 watched[layer.node] = shared.setdefault(key, Channels(layer.unit.name, axis, wants_pairs))
             self.channels[layer] = shared[key]

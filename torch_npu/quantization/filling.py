@@ -10,7 +10,7 @@ from torch_npu.quantization.graph.layers import Kind, Layer, Unit
 from torch_npu.quantization.numerics.compensation import compensated_levels
 from torch_npu.quantization.numerics.formats import Format, Int8InSteps, format_for, table_format
 from torch_npu.quantization.numerics.products import Floats, Lookup, Product, Trained, coded
-from torch_npu.quantization.numerics.roundings import ToCodes, ToDynamicCodes, ToHalf
+from torch_npu.quantization.numerics.roundings import ToCodes, ToDynamicCodes, ToHalf, ToMaskedCodes
 from torch_npu.quantization.numerics.smoothing import spread
 from torch_npu.quantization.schemes import FLOAT, SCHEMES, Settings
 from torch_npu.quantization.skeleton import Site, Skeleton
@@ -64,7 +64,10 @@ class Filler:
 
     def _wide(self, site: Site) -> nn.Module:
         if site.purpose == "table" or self._chip.floats is None:
-            return ToCodes(torch.int16, *self._calibration.range_at(site.source).grid(torch.int16))
+            seen = self._calibration.range_at(site.source)
+            if site.purpose == "stores" and seen.mask_value is not None:
+                return ToMaskedCodes(torch.int16, *seen.grid(torch.int16), seen.mask_value)
+            return ToCodes(torch.int16, *seen.grid(torch.int16))
         return nn.Identity() if self._chip.has_float32 else ToHalf(site.source in self.skeleton.may_be_masked)
 
     def _format(self, unit: Unit, scheme: str) -> Format | None:

@@ -9,14 +9,14 @@ from torch.export import ExportedProgram
 
 from torch_npu.compat.private_quantization import quantized_ops
 from torch_npu.quantization import costs, errors
-from torch_npu.quantization.calibration import Calibration
+from torch_npu.quantization.calibration import Calibration, float_filling
 from torch_npu.quantization.chip import Chip
 from torch_npu.quantization.filling import Choices, Filler
 from torch_npu.quantization.gauge import Gauge, Score
 from torch_npu.quantization.graph.editing import placed_like
 from torch_npu.quantization.graph.layers import Unit
 from torch_npu.quantization.result import LayerError, LeftWeight, Point, Quantized
-from torch_npu.quantization.running import Run
+from torch_npu.quantization.running import Run, carry_state
 from torch_npu.quantization.samples import Sample, as_samples
 from torch_npu.quantization.schemes import FLOAT, SCHEMES, Settings
 from torch_npu.quantization.search import Option, Search, held_out
@@ -124,8 +124,9 @@ def run(
     gauge: Gauge,
 ) -> Quantized:
     samples = checked_samples(program, settings, given)
-    seen, unseen = (samples, samples) if max_error is None else held_out(samples)
     skeleton = Skeleton(program, settings, chip)
+    samples = carry_state(skeleton, samples, float_filling(skeleton))
+    seen, unseen = (samples, samples) if max_error is None else held_out(samples)
     calibration = Calibration(skeleton, settings, seen, are_typical=given is not None)
     if max_error is not None:
         calibration.leave_room()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torch_npu.compat.private_torch import pytree
+from torch_npu.quantization.numerics.observers import MASKED
 
 Metric = Callable[[Any, Any], Any]
 Score = tuple[float, float]  # Of one sample: a sum, and what to divide it by.
@@ -15,8 +16,22 @@ Score = tuple[float, float]  # Of one sample: a sum, and what to divide it by.
 _MARGIN, _LONE_MARGIN, _STANDARD_ERRORS = 0.1, 0.25, 3
 
 
+def _squares(ours: torch.Tensor, theirs: torch.Tensor) -> Score:
+    # A result whose size the data has changed is wholly wrong.
+    ours, theirs = ours.float() if ours.shape == theirs.shape else theirs.float() * 0.0, theirs.float()
+    change, size = (ours - theirs).norm().item(), theirs.norm().item()
+    if not math.isfinite(change) or not size < -MASKED:  # Masks leave the same huge numbers in both.
+        is_same = ours == theirs
+        change = torch.where(is_same, 0, ours - theirs).double().norm().item()
+        size = torch.where(is_same & (theirs < MASKED), 0, theirs).nan_to_num(0, 0, 0).double().norm().item()
+    return change**2, size**2
+
+
 class Gauge:
-    """The root mean square of the change over that of the expected floats, or else the mean of ``metric``."""
+    """The root mean square of the change over that of the expected floats, or else the mean of ``metric``.
+
+    The first is NaN if there are no floats.
+    """
 
     def __init__(self, metric: Metric | None = None) -> None:
         self.metric = metric
@@ -28,17 +43,9 @@ class Gauge:
                 return float(value), 1.0
             except (TypeError, ValueError, RuntimeError):
                 raise TypeError(f"metric must return one number, not {value!r:.80}") from None
-        change = size = 0.0
-        for ours, theirs in zip(pytree.tree_leaves(actual), pytree.tree_leaves(expected), strict=True):
-            if isinstance(theirs, torch.Tensor) and theirs.is_floating_point():
-                # A result whose size the data has changed is wholly wrong.
-                ours, theirs = ours.float() if ours.shape == theirs.shape else theirs * 0.0, theirs.float()
-                lengths = (ours - theirs).norm().item(), theirs.norm().item()
-                if not math.isfinite(sum(lengths)):  # Masks leave the same infinities in both.
-                    difference = torch.where(ours == theirs, 0, ours - theirs)
-                    lengths = difference.double().norm().item(), theirs.nan_to_num(0, 0, 0).double().norm().item()
-                change, size = change + lengths[0] ** 2, size + lengths[1] ** 2
-        return change, size
+        pairs = zip(pytree.tree_leaves(actual), pytree.tree_leaves(expected), strict=True)
+        squares = [_squares(x, y) for x, y in pairs if isinstance(y, torch.Tensor) and y.is_floating_point()]
+        return (sum(x for x, _ in squares), sum(y for _, y in squares)) if squares else (math.nan, 1.0)
 
     def error(self, scores: Sequence[Score]) -> float:
         total, size = (math.fsum(score[part] for score in scores) for part in (0, 1))

@@ -1,5 +1,6 @@
 """The result that users hold."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -63,4 +64,6 @@ class Quantized:
         lines = dict.fromkeys((x.name, x.scheme, f"{x.error:.2%}", format(x.effect, form)) for x in layers)
         parts = [table(["Layer", "Scheme", "Error", "Effect"], lines, numbers=[2, 3])] * bool(lines)
         parts += [table(["Left in floats", "Because"], self.left)] * bool(self.left)
+        if self._is_relative and math.isnan(self.error):
+            return "\n".join([*parts, "The outputs have no floats, or some that are NaN. A metric can measure them."])
         return "\n".join([*parts, f"The outputs are off by {self.error:{form}}."])

@@ -16,6 +16,8 @@ Sample = tuple[tuple[Any, ...], dict[str, Any]]
 def _fitted(leaf: object, node: Node) -> object:
     traced = node.meta.get("val")
     if not isinstance(traced, torch.Tensor):
+        if isinstance(traced, int | float | str) and (isinstance(leaf, torch.Tensor) or leaf != traced):
+            raise ValueError(f"{node.name} was exported as {traced!r}, and cannot be {leaf!r:.60}")
         return leaf
     if not isinstance(leaf, torch.Tensor):
         raise ValueError(f"{node.name} must be a tensor, not a {type(leaf).__name__}")
@@ -67,6 +69,10 @@ def as_samples(program: ExportedProgram, given: Iterable[Any] | None) -> list[Sa
             raise ValueError(f"Sample {index} does not fit: {error}.") from None
     if not samples:
         raise ValueError("There are no samples to run the program on.")
+    for node, *leaves in zip(input_nodes(program), *map(pytree.tree_leaves, samples), strict=True):
+        is_empty = all(isinstance(leaf, torch.Tensor) and not leaf.numel() for leaf in leaves)
+        if is_empty and not any(isinstance(size, int) and size == 0 for size in node.meta["val"].shape):
+            raise ValueError(f"{node.name} is empty in every sample, so they show nothing of its values.")
     return samples
 
 

@@ -72,6 +72,8 @@ class Search(Generic[Part]):
         def bound(rungs: Rungs) -> float:
             return self._gauge.bound(self._scores(rungs))
 
+        if self._gauge.metric is None and math.isnan(self.error(self._path[-1])):
+            raise ValueError("max_error needs a metric here, since the outputs have no floats, or some that are NaN.")
         if bound(self._path[0]) <= budget:
             return self._path[0]
         if not bound(self._path[-1]) <= budget:

@@ -21,6 +21,7 @@ from torch_npu.quantization.graph.editing import Constants, Role, operand
 from torch_npu.quantization.graph.layers import PRODUCTS, Kind, Layer, Unit, find_computed_products, find_layers
 from torch_npu.quantization.graph.stored_values import Edge, base_of, role_of
 from torch_npu.quantization.numerics.roundings import converted
+from torch_npu.quantization.samples import Sample
 from torch_npu.quantization.schemes import SCHEMES, Settings
 from torch_npu.quantization.working_copy import WorkingCopy
 
@@ -67,6 +68,7 @@ class Skeleton:
     def __init__(self, program: ExportedProgram, settings: Settings, chip: Chip) -> None:
         self.copy = WorkingCopy(functional(program, _decompositions(program)))
         self.module, self.chip = self.copy.module, chip
+        self.states: list[tuple[Sample, dict[str, torch.Tensor]]] = []  # Where a sample's differs from the first.
         self.out_spec = program.call_spec.out_spec
         self.scheme = SCHEMES[settings.scheme]
         graph = self.module.graph

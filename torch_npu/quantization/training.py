@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from torch_npu.quantization import flow
-from torch_npu.quantization.calibration import Calibration
+from torch_npu.quantization.calibration import Calibration, float_filling
 from torch_npu.quantization.chip import Chip
 from torch_npu.quantization.filling import Filler
 from torch_npu.quantization.gauge import Gauge
@@ -18,6 +18,7 @@ from torch_npu.quantization.graph.editing import is_written, owner_of
 from torch_npu.quantization.numerics.products import Floats, Lookup, Product, Trained, coded
 from torch_npu.quantization.numerics.roundings import Rounding
 from torch_npu.quantization.result import Quantized
+from torch_npu.quantization.running import carry_state
 from torch_npu.quantization.schemes import Settings
 from torch_npu.quantization.skeleton import Skeleton
 
@@ -34,6 +35,19 @@ def _follow_the_module(module: GraphModule, device: torch.device) -> None:
         if "device" in node.kwargs:
             node.update_kwarg("device", current)
     module.recompile()
+
+
+def _keep_parameters_in_float32(module: GraphModule) -> None:
+    """An optimiser's small numbers vanish in a half type."""
+    for node in module.graph.find_nodes(op="get_attr"):
+        value = getattr(*owner_of(module, node.target))
+        if isinstance(value, nn.Parameter) and node.meta["val"].dtype in (torch.float16, torch.bfloat16):
+            value.data = value.data.float()
+            readers = list(node.users)
+            with module.graph.inserting_after(node):
+                narrowed = module.graph.call_method("to", (node, node.meta["val"].dtype))
+            for reader in readers:
+                reader.replace_input_with(node, narrowed)
 
 
 def _set_differentiable(module: nn.Module, is_differentiable: bool) -> None:
@@ -62,7 +76,8 @@ def _stored(weight: Trained, dtype: torch.dtype, rounds: bool) -> nn.Module:
         raise ValueError("Training has left weights that are not finite, so they cannot be converted.")
     if weight.format is None or not rounds:
         return Floats(rows.to(dtype) if rounds else rows)
-    return coded(weight.format, weight.format.levels(rows, weight.scales), weight.scales)
+    scales = weight.present_scales()
+    return coded(weight.format, weight.format.levels(rows, scales), scales)
 
 
 class Prepared(nn.Module):
@@ -73,6 +88,7 @@ class Prepared(nn.Module):
         self._samples = flow.checked_samples(program, settings, given)
         with torch.no_grad():
             skeleton = self._skeleton = Skeleton(program, settings, chip)
+            self._samples = carry_state(skeleton, self._samples, float_filling(skeleton))
             calibration = Calibration(skeleton, settings, self._samples, are_typical=given is not None)
             filler = Filler(skeleton, settings, calibration, trains=True)
             self._choices = filler.coarsest()
@@ -82,6 +98,7 @@ class Prepared(nn.Module):
         for node in self.network.graph.find_nodes(op="get_attr"):
             owner, name = owner_of(self.network, node.target)
             setattr(owner, name, copy.deepcopy(getattr(owner, name)))
+        _keep_parameters_in_float32(self.network)
         for part in self.network.modules():
             if isinstance(part, Product) and part.bias is not None:
                 bias = nn.Parameter(part.bias.float())
@@ -89,6 +106,13 @@ class Prepared(nn.Module):
                 part.register_parameter("bias", bias)
         _set_differentiable(self.network, True)
         _follow_the_module(self.network, self._device)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Prepared":
+        """A copy shares what training does not change, whose traced values cannot be copied."""
+        memo.update({id(each): each for each in (self._skeleton, self._choices, self._samples)})
+        other = memo[id(self)] = object.__new__(Prepared)
+        vars(other).update(copy.deepcopy(vars(self), memo))
+        return other
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.network(*args, **kwargs)
@@ -105,6 +129,6 @@ class Prepared(nn.Module):
             if isinstance(value, torch.Tensor) and not is_written(node):
                 owner, name = owner_of(skeleton.module, node.target)
                 delattr(owner, name)
-                owner.register_buffer(name, value.detach().to(self._device, copy=True))
+                owner.register_buffer(name, value.detach().to(self._device, node.meta["val"].dtype, copy=True))
         filling, floats = _settled(trained, rounds=True), _settled(trained, rounds=False)
         return flow.finish(skeleton, self._choices, filling, floats, self._samples, Gauge())

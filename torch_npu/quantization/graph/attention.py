@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from torch_npu.compat.private_compile import AtenOp, schema_of
 from torch_npu.quantization.graph import editing
 from torch_npu.quantization.graph.editing import Role, insert, operand
-from torch_npu.quantization.graph.stored_values import is_input, role_of
+from torch_npu.quantization.graph.stored_values import base_of, is_input, role_of
 from torch_npu.quantization.numerics.roundings import as_half, converted
 
 _aten = torch.ops.aten
@@ -92,6 +92,9 @@ def _rewrite_fused(node: Node, in_half: bool, varying: set[Node]) -> None:
     scale = given.get("scale")
     scale = 1 / math.sqrt(given["query"].meta["val"].shape[-1]) if scale is None else scale
     mask = given.get("attn_mask", given.get("attn_bias"))
+    if in_half and isinstance(mask, Node) and mask.meta["val"].dtype == torch.float32 and is_input(base_of(mask)):
+        mask = insert(node, as_half, mask, role=Role.POINTWISE)  # The chip can do nothing else with it.
+        mask.meta["rounds_inputs"] = True
     arguments = given["query"], given["key"], given["value"], mask, given.get("is_causal", False), scale
     traced = outputs[0].meta["val"]
     result = insert(node, _in_half, *arguments, like=traced) if in_half else _in_steps(node, *arguments)

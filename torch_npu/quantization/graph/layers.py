@@ -88,6 +88,12 @@ def _add_product(addend: Tensor, product: Tensor, beta: float, alpha: float) -> 
     return product if beta == 0 else product + (addend if beta == 1 else addend * beta)
 
 
+def _has_the_batch(factor: Node, product: Node) -> bool:
+    """If not, a weight that only repeats gives the product some of its axes."""
+    own, whole = (node.meta["val"].shape for node in (factor, product))
+    return len(own) == len(whole) and list(map(str, own[:-2])) == list(map(str, whole[:-2]))
+
+
 def _identity(rows: Tensor) -> object:
     return rows.data_ptr(), rows.shape, rows.stride(), rows.dtype
 
@@ -175,10 +181,14 @@ class _Finder:
     def _matmul(self, node: Node, left: Node, right: Node, addend: Any) -> None:
         if min(left.meta["val"].dim(), right.meta["val"].dim()) < 2 and right.meta["val"].dim() != 2:
             return
-        if (weight := self._weight(right)) is not None:
+        if (weight := self._factor(right, left, node)) is not None:
             self._linear(node, left, weight, True, addend)
-        elif (weight := self._weight(left)) is not None and left.meta["val"].dim() > 1:
+        elif (weight := self._factor(left, right, node)) is not None and left.meta["val"].dim() > 1:
             self._linear(node, insert(node, _aten.transpose.int, right, -1, -2), weight, False, addend, flips=True)
+
+    def _factor(self, node: Node, other: Node, product: Node) -> Node | None:
+        weight = self._weight(node)
+        return weight if weight is node or _has_the_batch(other, product) else None
 
     def _linear(self, node: Node, x: Node, weight: Node, transposes: bool, addend: Any, flips: bool = False) -> None:
         name, matrices = self._named(weight)
@@ -186,7 +196,7 @@ class _Finder:
         beta, alpha = node.kwargs.get("beta", 1), node.kwargs.get("alpha", 1)
         like = node.meta["val"].mT if flips else node.meta["val"]
         batch = zip(matrices.shape[:-2], matrices.stride(), strict=False)
-        if all(size == 1 or stride == 0 for size, stride in batch) and x.meta["val"].dim() == like.dim():
+        if all(size == 1 or stride == 0 for size, stride in batch) and _has_the_batch(x, node):
             rows = matrices[(0,) * (matrices.dim() - 2)]
             is_bias = addend in self.constants and addend.meta["val"].shape == rows.shape[:1] and not flips
             bias = self.constants.value(addend) if is_bias and beta == alpha == 1 else None

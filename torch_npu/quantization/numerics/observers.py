@@ -1,6 +1,7 @@
 """What calibration learns of a value: the statistics of its channels, and the range to round it in."""
 
 import importlib.util
+import math
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ _TAIL = 1e-5  # The share of values that "percentile" clips at each end.
 _HEADROOM = 2.0
 _BYTE_HEADROOM = 1.3
 # A score below the first is a mask's. One that is the second below all others has no weight.
-_MASKED, _HIDING = -9000.0, 64.0
+MASKED, _HIDING = -9000.0, 64.0
 
 
 def _finite(x: Tensor, name: str) -> Tensor:
@@ -79,6 +80,8 @@ class Range:
     def __init__(self, name: str, calibrator: str, feeds_softmax: bool = False) -> None:
         self._name, self.calibrator, self._feeds_softmax = name, calibrator, feeds_softmax
         self._low = self._high = 0.0
+        self._is_whole = True
+        self.mask_value: float | None = None  # The least that a mask has given it.
         self._clipped: tuple[float, float] | None = None
         self._histogram: Any = None
         if calibrator != "minmax":
@@ -91,7 +94,11 @@ class Range:
     def observe(self, x: Tensor) -> None:
         if not x.numel():
             return
-        x = _finite(x.masked_fill(x < _MASKED, 0) if self._feeds_softmax else x, self._name)
+        if self._feeds_softmax and (least := x.min().item()) < MASKED:
+            self.mask_value = min(least, self.mask_value or 0)
+            x = x.masked_fill(x < MASKED, 0)
+        x = _finite(x, self._name)
+        self._is_whole = self._is_whole and torch.equal(x, x.round())
         self._low, self._high = min(self._low, x.min().item()), max(self._high, x.max().item())
         if self._histogram is not None:
             self._histogram(x)
@@ -102,7 +109,10 @@ class Range:
 
     def grid(self, dtype: torch.dtype) -> tuple[float, int]:
         if dtype.itemsize > 1:
-            return grid_for(self._low * _HEADROOM - _HIDING * self._feeds_softmax, self._high * _HEADROOM, dtype)
+            low = self._low * _HEADROOM - _HIDING * self._feeds_softmax
+            scale, zero = grid_for(low, self._high * _HEADROOM, dtype)
+            # Whole numbers, such as a mask's ones, stay exact under a power of two.
+            return 2.0 ** math.ceil(math.log2(scale)) if self._is_whole else scale, zero
         self._clipped = self._clipped or self._clip()
         return grid_for(*self._clipped, dtype)
 

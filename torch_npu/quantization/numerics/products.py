@@ -13,6 +13,7 @@ from torch_npu.quantization.numerics.roundings import as_half, converted
 # From the input, the weight as rows and the bias. Or, for a layer with no weight, from its two inputs.
 Operation = Callable[..., Tensor]
 _ROWS_AT_ONCE = 4096  # Of a table that is multiplied. The vectors for this many stay in a chip's SRAM.
+_OUTGROWN = 1.5
 
 
 class Floats(nn.Module):
@@ -35,18 +36,28 @@ class Codes(nn.Module):
 
 
 class Trained(nn.Module):
-    """Floats that are rounded at each use, by fixed scales. The gradient passes straight through the rounding."""
+    """Floats that are rounded at each use. The gradient passes straight through the rounding."""
 
     def __init__(self, rows: Tensor, format: Format | None = None, scales: Tensor | None = None) -> None:
         super().__init__()
         self.format, self.rows = format, nn.Parameter(rows.clone(memory_format=torch.contiguous_format))
         self.scales = nn.Buffer(rows.new_empty(0) if scales is None else scales)
+        self._greatest_level = format.nearest(torch.tensor([1e9], device="cpu")).item() if format else 0
 
     def forward(self) -> Tensor:
         if self.format is None:
             return self.rows
-        rows = self.rows.detach()
-        return self.format.values(self.format.levels(rows, self.scales), self.scales) + (self.rows - rows)
+        rows, scales = self.rows.detach(), self.present_scales()
+        return self.format.values(self.format.levels(rows, scales), scales) + (self.rows - rows)
+
+    def present_scales(self) -> Tensor:
+        """A scale stays, which steadies the codes, until its weights far outgrow it, as those that start at 0 do."""
+        assert self.format is not None
+        if isinstance(self.format, Int8InSteps):
+            return self.scales
+        peaks = self.rows.detach().unflatten(1, (-1, self.format.group)).abs().amax(-1)
+        excess = (peaks / (self.scales.abs() * self._greatest_level)).clamp(max=2.0**126)
+        return torch.where(excess > _OUTGROWN, self.scales * excess.log2().ceil().exp2(), self.scales)
 
 
 class Product(nn.Module):

@@ -52,6 +52,18 @@ class ToCodes(Rounding):
         return converted(quantized_ops.dequantize_per_tensor.default(codes, *self.grid, self.dtype), x.dtype)
 
 
+class ToMaskedCodes(ToCodes):
+    """The lowest code stands for the ``mask_value``, which no range could reach."""
+
+    def __init__(self, dtype: torch.dtype, scale: float, zero: int, mask_value: float) -> None:
+        super().__init__(dtype, scale, zero)
+        self.mask_value, self.threshold = mask_value, (torch.iinfo(dtype).min + 0.5 - zero) * scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        rounded = super().forward(converted(x, torch.float32))
+        return converted(torch.where(rounded < self.threshold, self.mask_value, rounded), x.dtype)
+
+
 class ToDynamicCodes(Rounding):
     """To bytes that cover the range of each row, or of the whole tensor."""
 

@@ -51,6 +51,28 @@ class Layer:
         return next((each.i for each in self.node.attribute if each.name == name), default)
 
 
+def _restore_domains(model: onnx.ModelProto, path: object) -> None:
+    for node in graphs.all_nodes(model):
+        if node.domain == graphs.UNREGISTERED:
+            if onnx.defs.has(node.op_type):
+                raise ValueError(
+                    f"{path} has an old form of {node.op_type}, which cannot be converted. "
+                    f"Export it with opset {_LEAST_OPSET} or later."
+                )
+            node.domain = ""
+
+
+def _store_constants(graph: onnx.GraphProto) -> None:
+    """A weight may be in a node of its own."""
+    outputs = {value.name for value in graph.output}
+    for index, node in reversed(list(enumerate(graph.node))):
+        is_constant = node.op_type == "Constant" and not node.domain and node.output[0] not in outputs
+        if is_constant and len(node.attribute[0].t.dims) > 1:
+            graph.initializer.append(node.attribute[0].t)
+            graph.initializer[-1].name = node.output[0]
+            del graph.node[index]
+
+
 def read(path: str | os.PathLike[str]) -> onnx.ModelProto:
     source = SourceModel(path)
     source.check_sound()
@@ -62,6 +84,8 @@ def read(path: str | os.PathLike[str]) -> onnx.ModelProto:
             problem = model_file.one_line(error)
             raise ValueError(f"{source.path} cannot be converted to opset {_LEAST_OPSET}: {problem}") from None
     model.ir_version = max(model.ir_version, _LEAST_IR_VERSION)
+    _restore_domains(model, source.path)
+    _store_constants(model.graph)
     attributes = [each for node in graphs.all_nodes(model) for each in node.attribute]
     stored = [tensor for graph in graphs.all_graphs(model) for tensor in graph.initializer]
     stored += [tensor for each in attributes for tensor in (each.t, *each.tensors)]
