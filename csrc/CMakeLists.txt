@@ -21,6 +21,14 @@ add_custom_target(npu_sdk ALL
           ${sdk}/lib/cmake/npu/npu-config.cmake
   DEPENDS npu npu-run)
 
+# `npu simulate` builds the RTL and the firmware on first use, so the package holds their sources.
+file(GLOB hardware_sources CONFIGURE_DEPENDS riscv/*.[chS] riscv/*.ld ../device_model/rtl/chip/* ../device_model/rtl/verilator/*)
+add_custom_target(npu_hardware
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${sdk}/hardware
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_BINARY_DIR}/generated/hardware ${sdk}/hardware
+  COMMAND ${CMAKE_COMMAND} -E copy ${hardware_sources} ${sdk}/hardware
+  DEPENDS npu_isa)
+
 include(${PROJECT_SOURCE_DIR}/cmake/onnxruntime.cmake)
 if(NPU_HAS_PROVIDER)
   add_subdirectory(ort)
@@ -28,7 +36,9 @@ endif()
 
 if(NPU_BUILD_EXTENSION)
   include(${PROJECT_SOURCE_DIR}/cmake/extension.cmake)
-  add_dependencies(npu_extension npu_sdk)
+  add_dependencies(npu_extension npu_sdk npu_hardware)
+  target_link_libraries(npu_extension PRIVATE npu_rtl)
+  set_source_files_properties(python/simulation_bindings.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   if(NPU_HAS_PROVIDER)
     target_link_libraries(npu_extension PRIVATE npu_provider)
   endif()

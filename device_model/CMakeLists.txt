@@ -14,9 +14,17 @@ add_custom_command(
   DEPENDS isa/generate.py isa/isa.toml ${generator_sources}
   COMMENT "Expanding the ISA table")
 
+set(from_bus device_model/isa/faults.gen.h device_model/abi/bus.gen.h hardware/npu_bus.h hardware/npu_pkg.sv)
+list(TRANSFORM from_bus PREPEND ${generated}/)
+add_custom_command(
+  OUTPUT ${from_bus}
+  COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/generate.py --sources ${generated}
+  DEPENDS abi/generate.py abi/bus.toml
+  COMMENT "Expanding the bus table")
+
 # All that the compiler may see of the device.
 file(GLOB isa_sources CONFIGURE_DEPENDS isa/*.cpp program/*.cpp package/*.cpp)
-add_library(npu_isa STATIC ${isa_sources} ${isa}/validators.gen.cpp)
+add_library(npu_isa STATIC ${isa_sources} ${isa}/validators.gen.cpp ${isa}/faults.gen.h)
 target_include_directories(npu_isa PUBLIC ${PROJECT_SOURCE_DIR} ${generated})
 target_include_directories(npu_isa SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
@@ -70,3 +78,9 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   file(GLOB simd_sources engines/host/simd/*.cpp)
   set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS -march=armv8-a+crypto)
 endif()
+
+# The board and its host's side. The RTL itself is a library that Verilator builds later.
+file(GLOB board_sources CONFIGURE_DEPENDS rtl/*.cpp)
+add_library(npu_rtl STATIC EXCLUDE_FROM_ALL ${board_sources})
+compile_by_folder(npu_rtl)
+target_link_libraries(npu_rtl PUBLIC npu_tiles ${CMAKE_DL_LIBS})

@@ -24,11 +24,23 @@ add_test(NAME isa_page_is_current
          COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/device_model/isa/generate.py
                  --check-page ${PROJECT_SOURCE_DIR}/docs/reference/isa.md)
 
+add_test(NAME bus_page_is_current
+         COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/device_model/abi/generate.py
+                 --check-page ${PROJECT_SOURCE_DIR}/docs/reference/bus.md)
+
 if(NOT CMAKE_CROSSCOMPILING)
   file(GLOB benchmark_sources CONFIGURE_DEPENDS benchmarks/*.cpp)
   add_executable(engine_benchmarks ${benchmark_sources})
   target_link_libraries(engine_benchmarks PRIVATE npu_runtime benchmark::benchmark_main)
 endif()
+
+# tests/rtl gives these the libraries that Verilator builds. See `make test-rtl`.
+add_executable(rtl_sequences EXCLUDE_FROM_ALL rtl/sequences.cpp rtl/random_commands.cpp)
+add_executable(rtl_layers EXCLUDE_FROM_ALL rtl/layers.cpp)
+foreach(target rtl_sequences rtl_layers)
+  target_link_libraries(${target} PRIVATE npu_rtl)
+  target_compile_options(${target} PRIVATE -O1)
+endforeach()
 
 # These need Clang. See `make fuzz`.
 foreach(target commands package npy)

@@ -170,6 +170,33 @@ class provider:
     @staticmethod
     def name_target(target: timing.Target, /) -> str: ...
 
+class simulation:
+    TARGET: str
+
+    class LayerRun:
+        instruction: int
+        name: str
+        place: str
+        lack: str
+        cycles: int
+        differing_results: int
+        modelled_cycles: float
+
+    class Board:
+        cycles: int
+        reports: list[int]
+        def __init__(
+            self, core: bytes, chip: bytes, firmware: bytes, write_delay_cycles: int, seed: int, waveform: int, /
+        ) -> None: ...
+        def end_waveform(self) -> None: ...
+        def run(self, commands: list[int], most_cycles: int, /) -> tuple[int | None, int]: ...
+        def simulate_file(
+            self, path: bytes, entry: int, inputs: list[tuple[list[int], bytes]], most_cycles: float, /
+        ) -> tuple[int, list[simulation.LayerRun], list[bytes]]: ...
+        def run_tiles(
+            self, executable: compiler.Executable, inputs: list[bytes], tiles: object, /
+        ) -> tuple[bytes, list[simulation.LayerRun]]: ...
+
 class timing:
     FIRST_URGENT_STREAM: int
 

@@ -15,6 +15,7 @@
 #include "csrc/python/provider_bindings.h"
 #include "csrc/python/quantity_bindings.h"
 #include "csrc/python/recording_bindings.h"
+#include "csrc/python/simulation_bindings.h"
 #include "csrc/python/testing_bindings.h"
 #include "device_model/engines/host/simd/host_target.h"
 
@@ -126,4 +127,5 @@ PYBIND11_MODULE(_C, module) {
   npu::python::bind_provider(module);
   pybind11::module_ recording = module.def_submodule("recording");
   npu::python::bind_recording(recording);
+  npu::python::bind_simulation(module);
 }

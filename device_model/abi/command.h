@@ -1,29 +1,21 @@
 // The commands that a queue carries: a header word, a (queue, ticket) pair for each dependency, then the payload.
+// Their kinds and layouts are generated from bus.toml.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
+#include "device_model/abi/bus.gen.h"
 #include "device_model/isa/fault.h"
 
 namespace npu {
 
-inline constexpr uint8_t kCommandVersion = 1;
+inline constexpr uint8_t kCommandVersion = bus::kResetVersion;
+static_assert(sizeof(TileCommand) == bus::kResetTileWords * sizeof(uint64_t));
 
-enum class CommandKind : uint8_t {
-  kBarrier,    // No payload.
-  kCopy,       // Destination, source, size in bytes.
-  kWrite,      // Destination, size in bytes, then the bytes.
-  kLaunch,     // Program, where to write a double of seconds for each instruction (or 0), arguments, arena.
-  kTimestamp,  // Where to write the host's steady clock, as an i64 of nanoseconds.
-  kPrefix,     // A Prefix and its value, for the queue's next command of another kind.
-};
-
-enum class Prefix : uint8_t {
-  kFail,        // It fails with this FaultKind, and writes nothing.
-  kLogIndices,  // A launch copies the indices of its gathers and scatters to this address.
-  kKeep,        // It cannot be cancelled. The value is ignored.
-};
+inline void require_of_command(bool holds, const char* problem) {
+  if (!holds) throw Fault(FaultKind::kMalformedCommand, std::string("malformed command: ") + problem);
+}
 
 // All the prefixes of one command.
 struct Prefixes {
@@ -31,14 +23,6 @@ struct Prefixes {
   uint64_t index_log = 0;
   bool is_kept = false;
 };
-
-struct CommandHeader {
-  uint32_t size_words = 1;  // Of the whole command.
-  uint8_t version = kCommandVersion;
-  CommandKind kind = CommandKind::kBarrier;
-  uint16_t dependency_count = 0;
-};
-static_assert(sizeof(CommandHeader) == sizeof(uint64_t));
 
 // The command starts once `queue` has completed `ticket`, which must have been published before it.
 struct Dependency {

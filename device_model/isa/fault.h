@@ -3,19 +3,9 @@
 #include <stdexcept>
 #include <string>
 
-namespace npu {
+#include "device_model/isa/faults.gen.h"
 
-// The numbers are part of the queue ABI: append only.
-enum class FaultKind {
-  kMalformedCommand,
-  kMalformedProgram,
-  kPageFault,
-  kIndexOutOfRange,
-  kEngineFault,
-  kWatchdog,
-  kDeviceLost,
-  kCancelled,
-};
+namespace npu {
 
 // Something the device refused or failed to do. The command stops; the device stays usable unless it is lost.
 class Fault : public std::runtime_error {

@@ -48,7 +48,13 @@ void AddressSpace::shrink(uint64_t address, int64_t size_bytes) {
 std::byte* AddressSpace::translate(uint64_t address, uint64_t size_bytes, isa::Access access) const {
   const uint64_t offset = address - address_of(region_of(address));
   const Region* region = offset < kMaxRegionBytes ? regions_.find(region_of(address)) : nullptr;
-  if (region == nullptr) page_fault(address, size_bytes, "are not device memory");
+  if (region == nullptr) [[unlikely]] {
+    for (const auto& [start, memory, is_writable] : windows_) {
+      const bool is_inside = address - start <= memory.size() && size_bytes <= memory.size() - (address - start);
+      if (is_inside && (is_writable || access == isa::Access::kRead)) return memory.data() + (address - start);
+    }
+    page_fault(address, size_bytes, "are not device memory");
+  }
   if (offset > region->memory.size() || size_bytes > region->memory.size() - offset) {
     page_fault(address, size_bytes, "pass the end of their allocation");
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "device_model/isa/operand.h"
 #include "device_model/machine/host_heap.h"
@@ -23,7 +24,15 @@ class AddressSpace {
   // Unmaps the end of a region that map() made. `size_bytes`, which remain, are a multiple of 64.
   void shrink(uint64_t address, int64_t size_bytes);
 
-  // Throws Fault unless the range lies in one region that allows `access`.
+  // Memory at an address of the bus, which is no region's.
+  struct Window {
+    uint64_t address;
+    std::span<std::byte> memory;
+    bool is_writable;
+  };
+  void set_windows(std::vector<Window> windows) { windows_ = std::move(windows); }
+
+  // Throws Fault unless the range lies in one region or window that allows `access`.
   std::byte* translate(uint64_t address, uint64_t size_bytes, isa::Access access) const;
 
   // Dense and small, for tables beside this one. Meaningless for a stray address.
@@ -50,6 +59,7 @@ class AddressSpace {
 
   HostHeap heap_;
   SlotTable<Region> regions_;
+  std::vector<Window> windows_;
 };
 
 }  // namespace npu

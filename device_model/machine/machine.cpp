@@ -11,10 +11,6 @@ namespace {
 // Covers the gaps between the ops of an eager model, and Dynamo's guards between two calls of a compiled one.
 constexpr std::chrono::microseconds kIdleSpin{3000};
 
-void require(bool holds, const char* problem) {
-  if (!holds) throw Fault(FaultKind::kMalformedCommand, std::string("malformed command: ") + problem);
-}
-
 Fault injected_fault(FaultKind kind) {
   constexpr std::array kLabels{"malformed command", "malformed program", "page fault",  "index out of range",
                                "engine fault",      "watchdog",          "device lost", "cancelled"};
@@ -28,12 +24,12 @@ Machine::Machine(const Options& options)
       queues_(options.queue_count),
       devices_(ceil_div(options.queue_count, options.queues_per_device)),
       pool_(options.threads),
-      command_processor_([this] { serve(); }) {}
+      command_processor_(options.has_own_thread ? std::thread([this] { serve(); }) : std::thread()) {}
 
 Machine::~Machine() {
   stopping_ = true;
   doorbell_.notify();
-  command_processor_.join();
+  if (command_processor_.joinable()) command_processor_.join();
 }
 
 uint64_t Machine::load(std::shared_ptr<const LoadedProgram> program) {
@@ -140,6 +136,12 @@ void Machine::serve() {
   }
 }
 
+bool Machine::run_one(int queue) {
+  if (!is_due(queues_.at(queue))) return false;
+  run_next(queues_[queue]);
+  return true;
+}
+
 void Machine::run_next(Queue& queue) {
   CommandRing& ring = *queue.ring;
   uint64_t position = ring.completed();
@@ -148,14 +150,16 @@ void Machine::run_next(Queue& queue) {
   Prefixes prefixes = std::exchange(queue.next, {});
   queue.is_running = true;
   try {
-    require(header.size_words >= 1 && header.size_words <= end - position, "its size is impossible");
+    require_of_command(header.size_words >= 1 && header.size_words <= end - position, "its size is impossible");
     end = position++ + header.size_words;
-    require(header.version == kCommandVersion, "its version is unknown");
-    require(2 * uint64_t{header.dependency_count} <= end - position, "its dependencies do not fit");
+    require_of_command(header.version == kCommandVersion, "its version is unknown");
+    require_of_command(2 * uint64_t{header.dependency_count} <= end - position, "its dependencies do not fit");
     // Even a command that will not run waits, since the commands after it count on that.
     for (int count = 0; count < header.dependency_count; ++count, position += 2) {
       satisfy({ring.word(position), ring.word(position + 1)});
     }
+    const auto kind = static_cast<uint32_t>(header.kind);
+    require_of_command(kind < 32 && (options_.kinds >> kind & 1) != 0, "its kind is unknown");
     incoming_.resize(end - position);
     for (uint64_t& word : incoming_) word = ring.word(position++);
     if (header.kind == CommandKind::kPrefix) {
@@ -190,20 +194,21 @@ void Machine::report(Queue& queue, const Fault& fault, uint64_t ticket) {
 void Machine::satisfy(Dependency dependency) {
   if (dependency.ticket == 0) return;
   const CommandRing* ring = dependency.queue < queues_.size() ? queues_[dependency.queue].ring.load() : nullptr;
-  require(ring != nullptr && dependency.ticket <= ring->published(), "it waits for work that was never submitted");
+  require_of_command(ring != nullptr && dependency.ticket <= ring->published(),
+                     "it waits for work that was never submitted");
   Queue& awaited = queues_[dependency.queue];
   while (ring->completed() < dependency.ticket) {
-    require(!awaited.is_running, "it waits for itself");
+    require_of_command(!awaited.is_running, "it waits for itself");
     run_next(awaited);
   }
 }
 
 void Machine::add_prefix(Prefixes& prefixes, std::span<const uint64_t> payload) {
-  require(payload.size() == 2, "a prefix has the wrong size");
-  require(payload[0] <= static_cast<uint64_t>(Prefix::kKeep), "a prefix is unknown");
+  require_of_command(payload.size() == 2, "a prefix has the wrong size");
+  require_of_command(payload[0] <= static_cast<uint64_t>(Prefix::kKeep), "a prefix is unknown");
   switch (static_cast<Prefix>(payload[0])) {
     case Prefix::kFail:
-      require(payload[1] <= static_cast<uint64_t>(FaultKind::kCancelled), "a prefix names no fault");
+      require_of_command(payload[1] <= static_cast<uint64_t>(FaultKind::kCancelled), "a prefix names no fault");
       prefixes.failure = static_cast<FaultKind>(payload[1]);
       return;
     case Prefix::kLogIndices:
@@ -221,24 +226,27 @@ void Machine::execute(CommandKind kind, std::span<uint64_t> payload, const Prefi
     if (prefixes.failure) throw injected_fault(*prefixes.failure);
     switch (kind) {
       case CommandKind::kBarrier:
-        return require(payload.empty(), "a barrier has a payload");
+        return require_of_command(payload.empty(), "a barrier has a payload");
       case CommandKind::kCopy:
-        require(payload.size() == 3, "a copy has the wrong size");
+        require_of_command(payload.size() == 3, "a copy has the wrong size");
         return copy_bytes(memory_.translate(payload[0], payload[2], Access::kWrite),
                           memory_.translate(payload[1], payload[2], Access::kRead), static_cast<int64_t>(payload[2]),
                           pool_);
       case CommandKind::kWrite:
-        require(payload.size() >= 2 && payload[1] <= payload.subspan(2).size_bytes(), "a write lacks its bytes");
+        require_of_command(payload.size() >= 2 && payload[1] <= payload.subspan(2).size_bytes(),
+                           "a write lacks its bytes");
         std::memcpy(memory_.translate(payload[0], payload[1], Access::kWrite), payload.subspan(2).data(), payload[1]);
         return;
       case CommandKind::kTimestamp: {
-        require(payload.size() == 1, "a time stamp has the wrong size");
+        require_of_command(payload.size() == 1, "a time stamp has the wrong size");
         const int64_t now_ns = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
         std::memcpy(memory_.translate(payload[0], sizeof now_ns, Access::kWrite), &now_ns, sizeof now_ns);
         return;
       }
+      case CommandKind::kTile:
+        return tile_unit_.run(payload, memory_);
       default:
-        require(false, "its kind is unknown");
+        require_of_command(false, "its kind is unknown");
     }
   } catch (const Fault& fault) {
     if (kind != CommandKind::kCopy && kind != CommandKind::kWrite) throw;
@@ -248,7 +256,7 @@ void Machine::execute(CommandKind kind, std::span<uint64_t> payload, const Prefi
 
 void Machine::launch(std::span<uint64_t> payload, const Prefixes& prefixes) {
   const auto* found = payload.size() >= 2 ? programs_.find(payload[0]) : nullptr;
-  require(found != nullptr, "a launch names no loaded program");
+  require_of_command(found != nullptr, "a launch names no loaded program");
   const LoadedProgram& program = **found;
   if (prefixes.failure) throw program.blame(injected_fault(*prefixes.failure), 0);
   const auto output = [&](uint64_t address, uint64_t size_bytes) {

@@ -7,6 +7,7 @@
 #include "device_model/machine/address_space.h"
 #include "device_model/machine/command_ring.h"
 #include "device_model/machine/loaded_program.h"
+#include "device_model/machine/tile_unit.h"
 
 namespace npu {
 
@@ -21,6 +22,9 @@ class Machine {
     size_t ring_words = 1 << 16;
     int queues_per_device = 32;             // These are lost together.
     std::chrono::milliseconds watchdog{0};  // The longest that a launch may run, unless it is 0.
+    // A bit for each kind of command that it runs. The driver has no use for tiles.
+    uint32_t kinds = ~(1U << static_cast<int>(CommandKind::kTile));
+    bool has_own_thread = true;  // Without one, commands run only in run_one().
   };
 
   explicit Machine(const Options& options);
@@ -30,6 +34,7 @@ class Machine {
   Machine& operator=(const Machine&) = delete;
 
   AddressSpace& memory() { return memory_; }
+  TileUnit& tile_unit() { return tile_unit_; }
 
   // The number by which commands name the program. It may be unloaded only when no queued command does.
   uint64_t load(std::shared_ptr<const LoadedProgram> program);
@@ -43,6 +48,9 @@ class Machine {
   uint64_t submit(int queue, CommandKind kind, std::span<const uint64_t> payload,
                   std::span<const Dependency> dependencies = {}, const Prefixes& prefixes = {});
   uint64_t submit_words(int queue, std::span<const uint64_t> words);
+
+  // For a machine with no thread. Runs the queue's next command, after those that it depends on. False if none is due.
+  bool run_one(int queue);
 
   // The launches, copies and writes published so far that have not started leave a fault instead of running.
   void cancel_queued(int queue);
@@ -87,6 +95,7 @@ class Machine {
 
   const Options options_;
   AddressSpace memory_;
+  TileUnit tile_unit_;
   SlotTable<std::shared_ptr<const LoadedProgram>> programs_;
   std::vector<Queue> queues_;
   std::vector<Device> devices_;

@@ -55,6 +55,8 @@ struct Target {
     double bytes_per_second = 1;
     double latency_seconds = 0;
     int64_t burst_bytes = 1;
+    int64_t command_bytes = 0;
+    double command_cycles = 0;
   };
   // At `volts`.
   struct Energy {

@@ -243,9 +243,14 @@ Target parse_target(const std::string& json) {
   target.staging_bytes_per_second = top.number_or(0, "staging_bytes_per_second", 0, 1e18);
   target.vector = read_vector(top);
   target.sram = read_sram(top);
-  const Section dram = top.section("dram", {"size_bytes", "bytes_per_second", "latency_seconds", "burst_bytes"});
-  target.dram = {dram.integer("size_bytes", 1 << 20, kMaxMemoryBytes), dram.number("bytes_per_second", 1e3, 1e18),
-                 dram.number("latency_seconds", 0, 1), dram.integer_or(1, "burst_bytes", 1, 1 << 20)};
+  const Section dram = top.section(
+      "dram", {"size_bytes", "bytes_per_second", "latency_seconds", "burst_bytes", "command_bytes", "command_cycles"});
+  target.dram = {dram.integer("size_bytes", 1 << 20, kMaxMemoryBytes),
+                 dram.number("bytes_per_second", 1e3, 1e18),
+                 dram.number("latency_seconds", 0, 1),
+                 dram.integer_or(1, "burst_bytes", 1, 1 << 20),
+                 dram.integer_or(0, "command_bytes", 0, 1 << 20),
+                 dram.number_or(0, "command_cycles", 0, 1e9)};
   check_errors(top);
   target.energy = read_energy(top, target.matrix.rates);
   read_limits(top, target);

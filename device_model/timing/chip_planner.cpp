@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "device_model/timing/chip_plan.h"
+#include "device_model/timing/commanded_beats.h"
 
 namespace npu::timing {
 namespace {
@@ -196,7 +197,7 @@ ChipPlan plan_chip(const Workload& workload, const Target& target) {
         plan.steps[index].cascade < 0 ? choose_tiling(step, target, plan) : whole_tiling(step, target, true);
   }
   if (keeps_parts) keep_columns(workload, sram, plan);
-  add_prefetches(workload, sram, plan);
+  if (!has_commanded_beats(target)) add_prefetches(workload, sram, plan);
   verify(workload, target, plan);
   return plan;
 }
@@ -206,7 +207,8 @@ bool share_plans(const Target& a, const Target& b) {
     const Target::Matrix& array = target.matrix;
     const Target::Sram& sram = target.sram;
     return std::tie(array.rows, array.columns, array.dataflow, array.packs_taps, sram.size_bytes, sram.tile_bytes,
-                    sram.keeps_weights, sram.tiles, sram.stream_bytes, target.dram.burst_bytes);
+                    sram.keeps_weights, sram.tiles, sram.stream_bytes, target.dram.burst_bytes,
+                    target.dram.command_bytes);
   };
   const auto on_one_engine = [](double first, double second) { return (first > 0) == (second > 0); };
   return shape(a) == shape(b) && std::ranges::equal(a.matrix.rates, b.matrix.rates, on_one_engine);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "device_model/timing/commanded_beats.h"
 #include "device_model/timing/engine_costs.h"
 
 namespace npu::timing {
@@ -18,10 +19,6 @@ struct Traffic {
     bus_bytes += more_bytes * burst_ratio;
   }
 };
-
-double beat_seconds(double moving, double working, const Target& target) {
-  return std::max(moving, working) + contention(target) * std::min(moving, working);
-}
 
 // Sums the beats of one step. A beat depends on three neighbouring tiles, so once a loop has turned twice, its other
 // whole turns all cost the same. The sum is exact, from at most five turns of each loop, and five more over columns
@@ -168,7 +165,7 @@ void price_cascade(const Workload& workload, const Target& target, const ChipPla
   }
   for (size_t beat = 0; beat < moving.size(); ++beat)
     seconds += images * beat_seconds(moving[beat], working[beat], target);
-  seconds += ((loads ? 1 : 0) + (stores ? 1 : 0)) * target.dram.latency_seconds;
+  seconds += ((loads ? 1 : 0) + (stores ? 1 : 0)) * edge_latency_seconds(target);
   // Each row has its engines' work, and a share of the time by which the transfers outlast that.
   double all_moving = 0;
   for (const StepCost& cost : costs) {
@@ -218,9 +215,9 @@ std::vector<StepCost> price(const Workload& workload, const Target& target, cons
     const bool stores = std::ranges::any_of(
         step.accesses, [&](const Access& access) { return access.is_write && plan.is_in_dram(access); });
     const double saved_seconds = (1 - contention(target)) * early_bus_bytes / bandwidth;
-    const double start_seconds = issue_seconds + (waits_to_load ? target.dram.latency_seconds : 0) - saved_seconds;
+    const double start_seconds = issue_seconds + (waits_to_load ? edge_latency_seconds(target) : 0) - saved_seconds;
     cost.lead_seconds = start_seconds + beats.first_load().bus_bytes / bandwidth;
-    cost.seconds = start_seconds + seconds + (stores ? target.dram.latency_seconds : 0);
+    cost.seconds = start_seconds + seconds + (stores ? edge_latency_seconds(target) : 0);
     cost.busy_seconds = {bus_bytes / bandwidth, matrix_cycles / target.clock_hz, vector_cycles / target.clock_hz};
     cost.dram_bytes = dram_bytes;
     idle_seconds[index] = dma_idle_seconds;

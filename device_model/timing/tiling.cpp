@@ -5,6 +5,7 @@
 
 #include "device_model/isa/dims.h"
 #include "device_model/timing/chip_plan.h"
+#include "device_model/timing/commanded_beats.h"
 
 namespace npu::timing {
 namespace {
@@ -171,9 +172,13 @@ double Tiling::share(const Step& step, const Access& access, const Extents& exte
 }
 
 double Tiling::burst_ratio(const Step& step, const Access& access, const Extents& extents, const Target& target) const {
-  if (target.dram.burst_bytes == 1 || access.run_bytes == 0) return 1;
+  const bool is_commanded = has_commanded_beats(target) && has_boxes && step.nest->slide;
+  if (target.dram.burst_bytes == 1 || (access.run_bytes == 0 && !is_commanded)) return 1;
   double run_bytes = access.run_bytes;
-  if (const std::optional<Axis> inner = access.box.inner_axis; has_boxes && inner && extents[*inner] < sizes[*inner]) {
+  if (is_commanded) {
+    run_bytes = commanded_run_bytes(step, access, extents);
+  } else if (const std::optional<Axis> inner = access.box.inner_axis;
+             has_boxes && inner && extents[*inner] < sizes[*inner]) {
     run_bytes =
         std::min(run_bytes, static_cast<double>(box_extent(step, access, extents, *inner) * size_bytes(access.dtype)));
   }

@@ -25,6 +25,8 @@ CPP = {
     "device_model/engines": ["device_model/engines/host"],
     "device_model/tiles": ["device_model/timing", "device_model/engines"],
     "device_model/machine": ["device_model/abi", "device_model/engines", "device_model/program"],
+    "device_model/rtl": ["device_model/machine", "device_model/tiles"],
+    "csrc/riscv": [],
     "compiler/ir": ["device_model/program"],
     "compiler/ops": ["compiler/ir"],
     "compiler/passes": ["compiler/ir"],
@@ -42,7 +44,7 @@ CPP = {
     "csrc/ort": ["csrc/sdk", "compiler/onnx"],
     "csrc/backend": ["csrc/runtime/driver"],
     "csrc/aten": ["csrc/backend", "compiler", "compiler/ops"],
-    "csrc/python": ["csrc/aten", "csrc/ort"],
+    "csrc/python": ["csrc/aten", "csrc/ort", "device_model/rtl"],
 }
 LIBRARIES = {
     "torch|ATen|c10|caffe2": {"csrc/python", "csrc/aten", "csrc/backend"},
@@ -77,6 +79,7 @@ PYTHON = {
     "torch_npu/comparison": ["torch_npu/deploy"],
     "torch_npu/quantization": ["torch_npu/timing"],
     "torch_npu/timing": ["torch_npu/deploy"],
+    "torch_npu/_simulation": ["torch_npu/timing"],
     "torch_npu/debugger/store": ["torch_npu/timing"],
     "torch_npu/debugger": ["torch_npu/debugger/store"],
     "torch_npu/debugger/qt": ["torch_npu/debugger"],
@@ -87,6 +90,7 @@ PYTHON = {
         "torch_npu/comparison",
         "torch_npu/quantization",
         "torch_npu/debugger/qt",
+        "torch_npu/_simulation",
     ],
     "torch_npu/__init__": [
         "torch_npu/_startup",

@@ -6,7 +6,7 @@ It may import every other subpackage but ``_startup`` and ``_distributed``. Noth
 import argparse
 import sys
 
-from torch_npu._cli import calibration, debugging, doctor, files, language, onnx, quantizing, run, timing
+from torch_npu._cli import calibration, debugging, doctor, files, language, onnx, quantizing, run, simulating, timing
 
 
 def main() -> object:
@@ -42,6 +42,7 @@ def main() -> object:
     quantizing.add_command(command)
     timing.add_commands(command)
     calibration.add_command(command)
+    simulating.add_command(command)
     debugging.add_commands(command)
 
     cache = command("cache", files.cache, "list the compile cache, or clear it")
