@@ -54,6 +54,14 @@ sanitized-%: system-packages
 	cmake --build build/$* --target device_model_tests runtime_tests
 	ctest --test-dir build/$* --output-on-failure --no-tests=error --parallel $(JOBS) -R '^(device_model|runtime)$$'
 
+# The RTL and its firmware, against the model. RTL_OPTIONS=--short takes fewer random cases, and does not synthesise.
+.PHONY: test-rtl
+test-rtl: SYSTEM_PACKAGES += verilator gcc-riscv64-unknown-elf yosys
+test-rtl: extension
+	$(BIN)/pip install --quiet '$(shell grep -o 'pythondata-cpu-vexriscv==[0-9a-z.]*' pyproject.toml)'
+	cmake --build $(BUILD) --target rtl_sequences rtl_layers
+	$(BIN)/python -m pytest tests/rtl -rsP --show-capture=stdout $(RTL_OPTIONS)
+
 # Cross-compiles the device and the runtime, and runs them under QEMU. Needs Debian or Ubuntu.
 .PHONY: test-aarch64 test-install
 AARCH64 := $(CURDIR)/build/aarch64
@@ -101,6 +109,8 @@ lint: build
 	  < $(BUILD)/compile_commands.json | grep -Ev '/(generated|_deps)/' | sort | \
 	  xargs -d '\n' -P $(JOBS) -n 1 $(BIN)/clang-tidy -p $(BUILD) --config-file .clang-tidy --quiet
 	$(BIN)/clang-tidy --quiet examples/*.c examples/recipes/*.c -- -Icsrc/sdk/include
+	$(BIN)/clang-tidy --quiet --checks=-performance-no-int-to-ptr csrc/riscv/*.c -- \
+	  --target=riscv32 -ffreestanding -I$(BUILD)/generated/hardware
 
 format: $(VENV)/.installed
 	$(BIN)/ruff check --fix-only .

@@ -12,6 +12,8 @@ import torch_npu
 # The settings are read at the device's first use, which is later than this. Peer copies need a second device.
 os.environ["TORCH_NPU_DEVICE_COUNT"] = "2"
 
+collect_ignore = ["rtl"]  # `make test-rtl` installs its tools, and runs it.
+
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):

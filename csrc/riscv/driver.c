@@ -25,6 +25,7 @@ bool npu_open(uintptr_t registers, uintptr_t ring, uintptr_t window, uint32_t wi
   set(NPU_REG_CONTROL, NPU_CONTROL_RESET);
   while (get(NPU_REG_STATUS) & NPU_STATUS_BUSY) {
   }
+  __asm__ volatile("fence i, rw" ::: "memory");
   npu.published = npu.completed = 0;
   set(NPU_QUEUES_AT + NPU_QUEUE_RING, ring);
   set(NPU_QUEUES_AT + NPU_QUEUE_RING_LOG2, NPU_RING_LOG2);
@@ -67,8 +68,8 @@ bool npu_submit(uint32_t kind, const volatile uint32_t* payload, uint32_t payloa
     word[1] = payload[1];
   }
   npu.published = position + 1;
-  // The command, and the data that it names, must be in memory before the device hears of it.
-  __asm__ volatile("fence w, o" ::: "memory");
+  // The command and its data must be in memory before the device hears of it, and what it overwrites must have been read.
+  __asm__ volatile("fence rw, o" ::: "memory");
   set(NPU_QUEUES_AT + NPU_QUEUE_DOORBELL, npu.published);
   return true;
 }

@@ -8,14 +8,18 @@ _Static_assert(NPU_BOARD_USER_CODE == 0x40000 && NPU_BOARD_CODE_BYTES == 0x10000
 #define WRITE_CSR(name, value) __asm__ volatile("csrw " #name ", %0" : : "r"(value))
 #define BOARD(address) (*(volatile uint32_t*)(address))
 
-#define CAUSE_LOAD_DENIED 5
-#define CAUSE_STORE_DENIED 7
+#define CAUSE_LOAD_DENIED 13
+#define CAUSE_STORE_DENIED 15
 #define CAUSE_USER_CALL 8
 #define CAUSE_EXTERNAL_INTERRUPT 0x8000000Bu
 #define MSTATUS_USER_WITH_INTERRUPTS 0x80
 #define MIE_EXTERNAL 0x800
-#define PMP_READ_WRITE 0x1B  // Of a region whose size is a power of two.
-#define PMP_EXECUTE 0x04
+#define SATP_SV32 0x80000000u
+#define PAGE_BYTES 0x1000u
+#define MEGAPAGE_BYTES 0x400000u
+#define PAGE_TABLE 0x01
+#define PAGE_USER_DATA 0xD7  // Valid, readable, writable, for user mode, accessed and dirty.
+#define PAGE_EXECUTABLE 0x08
 
 struct frame {
   uint32_t first, second, third, number;
@@ -30,15 +34,26 @@ static void end_job(uint32_t error) {
   while (error != 0) __asm__ volatile("wfi");
 }
 
-// This release of VexRiscv opens only the first quarter of a region. The board has nothing in the other three.
-static uint32_t region(uint32_t address, uint32_t size_bytes) { return (address + 4 * size_bytes / 2 - 1) / 4; }
+static uint32_t page_entry(uint32_t address, uint32_t flags) { return address / PAGE_BYTES << 10 | flags; }
+
+// Each of its virtual addresses equals the physical one, so its commands need no translation. Machine mode has no map.
+static void map_application(void) {
+  static _Alignas(PAGE_BYTES) uint32_t megapages[1024], first_pages[1024];
+  megapages[0] = page_entry((uint32_t)first_pages, PAGE_TABLE);
+  for (uint32_t at = NPU_BOARD_USER_CODE; at < NPU_BOARD_USER_CODE + NPU_BOARD_CODE_BYTES; at += PAGE_BYTES) {
+    first_pages[at / PAGE_BYTES] = page_entry(at, PAGE_USER_DATA | PAGE_EXECUTABLE);
+  }
+  for (uint32_t at = NPU_BOARD_USER_DRAM; at < NPU_BOARD_USER_DRAM + NPU_BOARD_USER_DRAM_BYTES; at += MEGAPAGE_BYTES) {
+    megapages[at / MEGAPAGE_BYTES] = page_entry(at, PAGE_USER_DATA);
+  }
+  WRITE_CSR(satp, SATP_SV32 | (uint32_t)megapages / PAGE_BYTES);
+  __asm__ volatile("sfence.vma" ::: "memory");
+}
 
 void start_kernel(void) {
   if (!npu_open(NPU_BOARD_NPU, NPU_BOARD_DRAM, NPU_BOARD_USER_DRAM, NPU_BOARD_USER_DRAM_BYTES))
     end_job(ERROR_NO_DEVICE);
-  WRITE_CSR(pmpaddr0, region(NPU_BOARD_USER_CODE, NPU_BOARD_CODE_BYTES));
-  WRITE_CSR(pmpaddr1, region(NPU_BOARD_USER_DRAM, NPU_BOARD_USER_DRAM_BYTES));
-  WRITE_CSR(pmpcfg0, PMP_READ_WRITE << 8 | PMP_READ_WRITE | PMP_EXECUTE);
+  map_application();
   WRITE_CSR(0xBC0, 1);  // VexRiscv's mask of its interrupt lines.
   WRITE_CSR(mie, MIE_EXTERNAL);
   WRITE_CSR(mstatus, MSTATUS_USER_WITH_INTERRUPTS);

@@ -133,6 +133,7 @@ uint32_t& Board::local_word(uint32_t address) {
 
 uint32_t Board::read_device(uint32_t address) {
   if (address - bus::kBoardNpu < bus::kRegisterBytes) return device_->read(address - bus::kBoardNpu);
+  if (address == bus::kBoardClock) return cycle_;
   return address == bus::kBoardJob ? std::exchange(job_words_, 0) : 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "device_model/engines/engine.h"
 #include "device_model/isa/codec.h"

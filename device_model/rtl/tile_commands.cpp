@@ -1,6 +1,7 @@
 #include "device_model/rtl/tile_commands.h"
 
 #include <bit>
+#include <utility>
 
 namespace npu::rtl {
 namespace {

@@ -22,6 +22,7 @@ import torch_npu
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES.remove(ROOT / "docs" / "guides" / "simulation.md")  # tests/rtl runs it, with the tools that it needs.
 FENCED = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
 SOURCES = ["examples/*", "tests/**/*.py", "tests/compiler/*.cpp", "compiler/**/*.cpp", "device_model/**/*.*"]
 # These build, install or measure for minutes. CI is `make test`, and `make test-install` installs.

@@ -4,6 +4,7 @@
 // The two queues work on their own halves of the memory. A command that goes further is ordered by dependencies.
 #include <cstring>
 #include <iostream>
+#include <utility>
 
 #include "device_model/machine/bus_machine.h"
 #include "device_model/rtl/rtl_device.h"

@@ -14,7 +14,7 @@ from torch_npu.deploy.dtypes import DTYPES
 from torch_npu.timing.places import Format1Places, Places
 
 MOST_CYCLES = 1_000_000_000
-MOST_TRACED_CYCLES = 2_000_000
+MOST_TRACED_CYCLES = 1_000_000
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:

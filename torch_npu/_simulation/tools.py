@@ -99,11 +99,14 @@ def _verilated(what: str, sources: Sources, top: str, options: Sequence[str]) ->
 
 
 def chip_library(sources: Sources) -> Path:
-    return _verilated("the RTL's simulator", {**sources, **_read("chip_model.cpp", "pins.h")}, "npu", ["--trace"])
+    # The wide buses and the pipeline's stages repeat what other signals show, and would be most of a waveform.
+    options = ["--trace", "--trace-structs", "--trace-max-width", "72", "--trace-max-array", "8"]
+    return _verilated("the RTL's simulator", {**sources, **_read("chip_model.cpp", "pins.h")}, "npu", options)
 
 
 def core_library() -> Path:
-    core = Path(importlib.import_module(_CORE).data_location, "VexRiscv_Secure.v")
+    # The package's variant with PMP lets user mode reach every uncached address. This one has an MMU.
+    core = Path(importlib.import_module(_CORE).data_location, "VexRiscv_Linux.v")
     sources = {**_read("core.sv", "core_model.cpp", "pins.h"), core.name: core.read_text("utf-8")}
     options = ["-Wno-fatal", "-Wno-lint", "-DSYNTHESIS", "--x-assign", "0", "--x-initial", "0"]
     return _verilated("the RISC-V core's simulator", sources, "core", options)
