@@ -172,7 +172,10 @@ void bind_simulation(py::module_& extension) {
       .def(py::init(&make_board))
       .def_property_readonly("cycles", &Board::cycles)
       .def_property_readonly("reports", &Board::reports)
-      .def("read", [](const Board& self, uint64_t address, int64_t size_bytes) { return as_python(self.memory().at(address, size_bytes).data(), size_bytes); })
+      .def("read",
+           [](const Board& self, uint64_t address, int64_t size_bytes) {
+             return as_python(self.memory().at(address, size_bytes).data(), size_bytes);
+           })
       .def("end_waveform", &Board::end_waveform)
       .def("run",
            [](Board& self, const std::vector<uint64_t>& commands, uint64_t most_cycles) {

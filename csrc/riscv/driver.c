@@ -68,7 +68,8 @@ bool npu_submit(uint32_t kind, const volatile uint32_t* payload, uint32_t payloa
     word[1] = payload[1];
   }
   npu.published = position + 1;
-  // The command and its data must be in memory before the device hears of it, and what it overwrites must have been read.
+  // The command and its data must be in memory before the device hears of it, and what it overwrites must have been
+  // read.
   __asm__ volatile("fence rw, o" ::: "memory");
   set(NPU_QUEUES_AT + NPU_QUEUE_DOORBELL, npu.published);
   return true;

@@ -224,12 +224,9 @@ std::vector<LayerRun> simulate(Board& board, const Executable& executable, const
   const timing::Workload workload = timing::describe(executable);
   const timing::ChipPlan plan = timing::plan_chip(workload, target);
   const std::vector<timing::StepCost> costs = timing::price(workload, target, plan);
-  double cycles = 0;
-  for (size_t index = 0; index < costs.size(); ++index) {
-    if (costs[index].busy_seconds[timing::kMatrix] > 0) cycles += costs[index].seconds * target.clock_hz;
-  }
+  const double cycles = timing::launch_cost(workload, costs, target).seconds * target.clock_hz;
   if (cycles > most_cycles) {
-    throw std::invalid_argument("its products are modelled to take " + std::to_string(std::llround(cycles)) +
+    throw std::invalid_argument("it is modelled to take " + std::to_string(std::llround(cycles)) +
                                 " cycles, and the limit is " + std::to_string(std::llround(most_cycles)));
   }
   std::vector<LayerRun> results =

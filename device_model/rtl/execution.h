@@ -31,7 +31,7 @@ std::vector<LayerRun> execute(Board& board, const Program& program, const timing
                               const tiles::TileProgram& tiles, std::span<std::byte* const> buffers);
 
 // The same with the planner's tiles, and with the model's cycles. It refuses a program that is modelled to take over
-// `most_cycles` in products of integers.
+// `most_cycles`.
 std::vector<LayerRun> simulate(Board& board, const Executable& executable, const Target& target,
                                std::span<std::byte* const> buffers, double most_cycles);
 

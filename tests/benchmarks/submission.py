@@ -4,7 +4,13 @@ from pathlib import Path
 
 from torch_npu._simulation import board, tools
 
-WAYS = ["Queue", "Queue, through a trap", "Registers alone", "Custom instructions", "Resetting and setting up the device"]
+WAYS = [
+    "Queue",
+    "Queue, through a trap",
+    "Registers alone",
+    "Custom instructions",
+    "Resetting and setting up the device",
+]
 TILE, DATA = 6, 0xB1400000
 
 

@@ -60,7 +60,9 @@ def test_the_kernel_refuses_a_kind_that_the_device_lacks():
 
 
 def test_it_does_not_drive_another_device(patched):
-    sources = patched(tools.firmware_sources(), "kernel.c", "npu_open(NPU_BOARD_NPU,", "npu_open(NPU_BOARD_NPU + 0x800,")
+    sources = patched(
+        tools.firmware_sources(), "kernel.c", "npu_open(NPU_BOARD_NPU,", "npu_open(NPU_BOARD_NPU + 0x800,"
+    )
     with pytest.raises(RuntimeError, match=r"stopped with error 0x1$"):
         board.start(firmware=sources)
 

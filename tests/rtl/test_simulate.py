@@ -72,7 +72,10 @@ def test_the_guide_classifies_digits_with_the_emulators_bits(tmp_path):
 
 def test_what_the_rtl_lacks_is_named_and_run_by_the_model(npu):
     layers = [nn.Conv2d(3, 12, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(12, 12, 3, groups=12), nn.ReLU6()]
-    layers += [Residual(nn.Conv2d(12, 12, 1), nn.ReLU(), nn.Conv2d(12, 12, 3, padding=1)), nn.Conv2d(12, 6, 1, groups=2)]
+    layers += [
+        Residual(nn.Conv2d(12, 12, 1), nn.ReLU(), nn.Conv2d(12, 12, 3, padding=1)),
+        nn.Conv2d(12, 6, 1, groups=2),
+    ]
     save(nn.Sequential(*layers, nn.Flatten(), nn.Linear(96, 5)), torch.randn(2, 3, 12, 12))
     printed = npu("simulate m.npu x.npy")
     for lack in ("the integer_pool instruction", "the integer_depthwise instruction", "epilogues beyond", "groups"):
@@ -89,7 +92,9 @@ def test_what_the_rtl_lacks_is_named_and_run_by_the_model(npu):
 def test_a_wrong_chip_is_reported(npu, monkeypatch, patched):
     save(nn.Linear(20, 4), torch.randn(3, 20))
     spoilt = patched(tools.firmware_sources(), "driver.c", "word[1] = payload[1];", "word[1] = payload[1] ^ SPOIL;")
-    spoilt["driver.c"] = "#define SPOIL (end - payload == 8 && (payload[1] >> 24 & 4) ? 1 << 16 : 0)\n" + spoilt["driver.c"]
+    spoilt["driver.c"] = (
+        "#define SPOIL (end - payload == 8 && (payload[1] >> 24 & 4) ? 1 << 16 : 0)\n" + spoilt["driver.c"]
+    )
     monkeypatch.setattr(tools, "firmware_sources", lambda: spoilt)  # It changes each pass's zero point.
     printed = npu("simulate m.npu x.npy")
     assert "12 DIFFER" in printed
@@ -99,7 +104,8 @@ def test_a_wrong_chip_is_reported(npu, monkeypatch, patched):
 def test_a_product_of_integers_gives_its_bits_and_cycles():
     a, b = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in ((70, 500), (500, 90)))
     module = compiler.Module(torch.float32)
-    factors = [module.input("x", x.dtype, list(x.shape), None, compiler.InputKind.VARIABLE) for x in (a, b)]
+    kinds = {"a": (a, compiler.InputKind.VARIABLE), "b": (b, compiler.InputKind.STATIC)}
+    factors = [module.input(name, x.dtype, list(x.shape), None, kind) for name, (x, kind) in kinds.items()]
     module.output("out", module.call("_int_mm", factors), [])
     executable = module.compile(set(), None, [])[0]
     result, cycles = board.run_tiles(executable, [a.numpy().tobytes(), b.numpy().tobytes()])

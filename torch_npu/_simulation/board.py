@@ -19,7 +19,9 @@ def start(
     tools.require()
     chip = os.fsencode(tools.chip_library(tools.chip_sources())) if has_rtl else b""
     image = tools.firmware(firmware or tools.firmware_sources())
-    return simulation.Board(os.fsencode(tools.core_library()), chip, image, write_delay_cycles, seed, waveform_descriptor)
+    return simulation.Board(
+        os.fsencode(tools.core_library()), chip, image, write_delay_cycles, seed, waveform_descriptor
+    )
 
 
 def run_tiles(executable: compiler.Executable, inputs: Sequence[bytes], tiles: object = None) -> tuple[bytes, int]:

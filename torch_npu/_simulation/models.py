@@ -78,7 +78,9 @@ class Case:
             raise ValueError(f"{path} takes {len(declared)} input(s) ({listed}), but {len(inputs)} were given")
         for tensor, each in zip(inputs, declared, strict=True):
             if tensor.dtype != DTYPES[each["dtype"]]:
-                raise ValueError(f"input {each['name']!r} has dtype {tensor.dtype}, but must have {DTYPES[each['dtype']]}")
+                raise ValueError(
+                    f"input {each['name']!r} has dtype {tensor.dtype}, but must have {DTYPES[each['dtype']]}"
+                )
         model = deploy.Model(os.fsencode(path), 0)
         self._expected = [x.cpu() for x in model.run([x.contiguous().to("npu:0") for x in inputs], self._index)]
 
