@@ -22,7 +22,8 @@ add_custom_target(npu_sdk ALL
   DEPENDS npu npu-run)
 
 # `npu simulate` builds the RTL and the firmware on first use, so the package holds their sources.
-file(GLOB hardware_sources CONFIGURE_DEPENDS riscv/*.[chS] riscv/*.ld ../device_model/rtl/chip/* ../device_model/rtl/verilator/*)
+file(GLOB hardware_sources CONFIGURE_DEPENDS riscv/*.[chS] riscv/*.ld
+     ../device_model/rtl/chip/* ../device_model/rtl/verilator/*)
 add_custom_target(npu_hardware
   COMMAND ${CMAKE_COMMAND} -E rm -rf ${sdk}/hardware
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_BINARY_DIR}/generated/hardware ${sdk}/hardware

@@ -18,7 +18,9 @@ module npu_loops (
   logic [15:0] column, group, channel, columns_left, pixels_left, channels_left, weights_offset;
   logic [31:0] blocks;
   logic ends_tap, ends_taps_line, ends_group, ends_columns, ends_pass;
-  assign {columns_left, pixels_left, channels_left} = {pass.columns - column, pass.pixels - group, pass.channels - channel};
+  assign columns_left = pass.columns - column;
+  assign pixels_left = pass.pixels - group;
+  assign channels_left = pass.channels - channel;
   assign ends_tap = channels_left <= 8;
   assign ends_taps_line = ends_tap && tap_x + 8'd1 == pass.taps_x;
   assign ends_group = ends_taps_line && tap_y + 8'd1 == pass.taps_y;

@@ -146,7 +146,8 @@ module npu_sequencer (
       HEADER:
       is_malformed = is_bad_size || 32'(header.version) != npu_pkg::RESET_VERSION ||
           32'({header.dependency_count, 1'b0}) >= header.size_words;
-      DEPENDENCY: is_malformed = !is_met && (word0 != 64'(!current) || word1 > published[64*word0[0]+:64] || other_waits);
+      DEPENDENCY:
+      is_malformed = !is_met && (word0 != 64'(!current) || word1 > published[64*word0[0]+:64] || other_waits);
       DECODE: is_malformed = !is_well_formed;
       default: is_malformed = 0;
     endcase
