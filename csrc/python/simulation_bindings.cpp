@@ -132,6 +132,7 @@ py::tuple run_tiles(Board& board, const GuardedExecutable& compiled, const std::
   if (inputs.size() + 1 != executable.argument_count()) throw std::invalid_argument("an input is missing");
   HostBuffers memory;
   std::vector<std::byte*> buffers;
+  buffers.reserve(executable.main.arguments.size());
   for (size_t index = 0; index < executable.argument_count(); ++index) {
     buffers.push_back(
         memory.add(executable.main.arguments[index].size_bytes, index < inputs.size() ? inputs[index] : ""));

@@ -31,7 +31,8 @@ static uint32_t denials;
 static void end_job(uint32_t error) {
   __asm__ volatile("fence w, o" ::: "memory");
   BOARD(NPU_BOARD_DONE) = error;
-  while (error != 0) __asm__ volatile("wfi");
+  if (error == 0) return;
+  for (;;) __asm__ volatile("wfi");
 }
 
 static uint32_t page_entry(uint32_t address, uint32_t flags) { return address / PAGE_BYTES << 10 | flags; }

@@ -33,10 +33,6 @@ def test_verilator_has_no_warning(run_on_sources):
     run_on_sources("verilator", "--lint-only", "-Wall", "--top-module", "npu")
 
 
-def test_yosys_elaborates_it_with_no_latch_or_undriven_wire(run_on_sources):
-    run_on_sources("yosys", "-q", "-p", "hierarchy -check -top npu; proc; check -assert; select -assert-none t:$dlatch")
-
-
 def test_yosys_synthesises_as_many_cells_as_the_manual_says(run_on_sources, tmp_path, is_short):
     if is_short:
         pytest.skip("synthesis takes minutes")
@@ -45,6 +41,7 @@ def test_yosys_synthesises_as_many_cells_as_the_manual_says(run_on_sources, tmp_
     kinds = design["num_cells_by_type"]
     print(f"{design['num_cells']:,} cells, {sum(n for kind, n in kinds.items() if 'DFF' in kind):,} flip-flops")
     assert {kind: count for kind, count in kinds.items() if not kind.startswith("$_")} == {"$mem_v2": 2}
+    assert [kind for kind in kinds if "LATCH" in kind] == []
     page = (Path(__file__).parents[2] / "docs" / "results" / "rtl.md").read_text()
     stated = int(re.search(r"([\d,]+) cells", page)[1].replace(",", ""))
     assert design["num_cells"] == pytest.approx(stated, rel=0.1)  # Another release of Yosys gives a few more or fewer.

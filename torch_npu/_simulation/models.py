@@ -35,7 +35,7 @@ class Simulation:
 
     def __str__(self) -> str:
         def timed(cycles: int, modelled: float) -> list[str]:
-            return [f"{cycles:,}", f"{modelled:,.0f}", f"{modelled / cycles - 1:+.1%}" if cycles else ""]
+            return [f"{cycles:,}", f"{modelled:,.0f}", f"{modelled / cycles - 1:+z.1%}" if cycles else ""]
 
         lines = []
         for layer, run in self.layers:

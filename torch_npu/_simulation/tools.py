@@ -99,8 +99,8 @@ def _verilated(what: str, sources: Sources, top: str, options: Sequence[str]) ->
 
 
 def chip_library(sources: Sources) -> Path:
-    # The wide buses and the pipeline's stages repeat what other signals show, and would be most of a waveform.
-    options = ["--trace", "--trace-structs", "--trace-max-width", "72", "--trace-max-array", "8"]
+    # The pipeline's stages are an array, and only repeat what other signals show.
+    options = ["--timescale", "1ns/1ns", "--trace", "--trace-structs", "--trace-max-array", "8"]
     return _verilated("the RTL's simulator", {**sources, **_read("chip_model.cpp", "pins.h")}, "npu", options)
 
 

@@ -69,7 +69,9 @@ module npu (
 
   // Only the sums and the figures use the whole width of their ports.
   // verilator lint_off UNUSEDSIGNAL
+  // verilator tracing_off
   logic [191:0] spare_store, spare_weights, spare_image;
+  // verilator tracing_on
   // verilator lint_on UNUSEDSIGNAL
   npu_sram #(
       .READERS(5),

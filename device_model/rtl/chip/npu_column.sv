@@ -10,8 +10,11 @@ module npu_column (
     input  logic [31:0] first_sum,
     output logic [31:0] sum           // That of the pixel before. It wraps around.
 );
-  logic [63:0] weights, next_weights;
+  logic [63:0] weights;
+  // verilator tracing_off
+  logic [63:0] next_weights;
   logic [255:0] sums;  // They go round, so the lowest is the present pixel's.
+  // verilator tracing_on
   assign sum = sums[255:224];
 
   function automatic logic [31:0] dot(input logic [71:0] left, input logic [63:0] right);

@@ -1,5 +1,6 @@
 // 64 KiB in lines of 32 bytes. Even and odd lines are in two banks, so a port reaches 32 bytes at any address, which
 // wraps at the end. A read's bytes come in the next cycle, and stay until the port's next read.
+// verilator tracing_off
 module npu_sram #(
     parameter int READERS = 1,
     parameter int WRITERS = 1
