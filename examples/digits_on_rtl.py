@@ -16,6 +16,7 @@ import torch_npu
 HELD_OUT = 100
 
 torch.manual_seed(0)
+torch.set_num_threads(1)  # More only slow a model this small.
 digits = load_digits()
 order = torch.randperm(len(digits.images))
 images = (torch.tensor(digits.images, dtype=torch.float32)[order] / 16).unsqueeze(1)
