@@ -29,18 +29,18 @@ struct AttributeReader {
   std::vector<at::Tensor> tensors;
   std::unordered_map<compiler::NodeId, size_t> places;  // In `tensors`.
 
-  std::optional<compiler::Value> input(const c10::IValue& value, bool is_static) {
+  std::optional<compiler::Value> input(const c10::IValue& value) {
     if (!value.isTensor() || !value.toTensor().defined()) return std::nullopt;
     places[graph.size()] = tensors.size();
-    return add_input(graph, tensors.emplace_back(value.toTensor()), is_static);
+    return add_input(graph, tensors.emplace_back(value.toTensor()), false);
   }
 
   compiler::Attribute late_number() const {
     return compiler::TensorArgument{add_input(graph, DType::kF64, {}, {}, compiler::op::Input::Kind::kImmediate), true};
   }
 
-  compiler::Attribute read(const c10::Argument& declared, const c10::IValue& value, bool is_static) {
-    if (const auto tensor = input(value, is_static)) {
+  compiler::Attribute read(const c10::Argument& declared, const c10::IValue& value) {
+    if (const auto tensor = input(value)) {
       return compiler::TensorArgument{*tensor, value.toTensor().unsafeGetTensorImpl()->is_wrapped_number()};
     }
     c10::TypePtr type = declared.real_type();
@@ -64,7 +64,7 @@ struct AttributeReader {
       return integers;
     }
     std::vector<std::optional<compiler::Value>> values;
-    for (const c10::IValue& element : elements) values.push_back(input(element, false));
+    for (const c10::IValue& element : elements) values.push_back(input(element));
     return values;
   }
 };
@@ -99,15 +99,20 @@ Plan compile(const OpForm& form, const c10::FunctionSchema& schema, std::span<co
   AttributeReader reader{graph};
   compiler::Call call{graph, {}, to_dtype(c10::get_default_dtype_as_scalartype())};
   for (size_t index = 0; index < form.input_count; ++index) {
-    const bool is_static = circumstances.has_weight && index == form.entry.weight_argument;
     call.arguments.push_back(form.is_late_number(arguments, arguments[index])
                                  ? reader.late_number()
-                                 : reader.read(schema.arguments()[index], arguments[index], is_static));
+                                 : reader.read(schema.arguments()[index], arguments[index]));
   }
   const bool has_destinations = !form.destinations.empty();
   if (has_destinations) call.out_dtype = to_dtype(arguments[form.destinations[0]].toTensor().scalar_type());
   NPU_SUPPORTS(reader.tensors.size() <= kMaxWords, "it has more than ", kMaxWords, " tensors");
   const compiler::Results results = form.entry.lower(call);
+  // Only the passes learn of a weight. A lowering would choose for it a form that suits a whole network, and not one
+  // op.
+  if (circumstances.has_weight) {
+    compiler::Node& weight = graph.nodes[call.tensor(form.entry.weight_argument).id()];
+    std::get<compiler::op::Input>(weight.op).kind = compiler::op::Input::Kind::kStatic;
+  }
   check_limits(graph, results, backend::config().chip());
   NPU_SUPPORTS(call.effects.updates.size() <= kMaxWords - 64, "it changes too many tensors");
 

@@ -27,8 +27,8 @@ Value column_matrices(Value unfolded, int64_t tap_rank, int64_t groups) {
 }
 
 // Whether the filters are matrices that are best applied to planes of the image as they lie: the convolution
-// instruction would transpose the image and its result, and pack the filters, which are used only once. The bits are
-// the same.
+// instruction would transpose the image and its result, which is worth it only for the stored filters of a whole
+// network. The bits are the same.
 bool is_pointwise_on_planes(Value image, Value filters, const Windows& windows, const Shape& counts) {
   constexpr int64_t kMinPlane = 128;
   const auto* pixels = image.node().as<op::Input>();
