@@ -37,7 +37,9 @@ demo: extension
 test: SYSTEM_PACKAGES += $(QT_PACKAGES) xvfb
 test: build
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
-	$(BIN)/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile
+	$(BIN)/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile --ignore tests/tensorflow
+	@# Apart, so that the other tests do not share a process with TensorFlow's threads and memory.
+	$(BIN)/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile tests/tensorflow
 
 # Three pretrained models, each quantised for the edge targets and run from C. CHIPS chooses among those.
 recipes: extension
@@ -76,6 +78,7 @@ test-install: system-packages
 bench: build
 	$(BIN)/pip install --quiet --no-deps openvino
 	$(BIN)/python tests/benchmarks/run.py
+	$(BIN)/python tests/benchmarks/keras_models.py
 
 # Needs Clang 16 or later, with its sanitizers' libraries. Use -j3 to fuzz all at once.
 fuzz: fuzz-commands fuzz-package fuzz-npy
@@ -120,7 +123,7 @@ $(VENV)/.installed: pyproject.toml setup.py | system-packages
 	$(BIN)/pip install --quiet '$(TORCH)' 'setuptools>=77'
 	$(CONFIGURE) -DNPU_FETCH_ONNXRUNTIME=OFF
 	cmake --build $(BUILD) --target npu_extension
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[demo,test,bench,lint]'
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[demo,test,bench,lint,tensorflow]'
 	ln -sf $(CURDIR)/torch_npu/sdk/bin/npu-run $(BIN)/npu-run
 	touch $@
 

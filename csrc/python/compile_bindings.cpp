@@ -8,6 +8,7 @@
 #include "compiler/model/bake.h"
 #include "compiler/model/compilation.h"
 #include "compiler/model/support.h"
+#include "compiler/onnx/recorder.h"
 #include "compiler/ops/op_table.h"
 #include "csrc/backend/driver_instance.h"
 #include "csrc/backend/errors.h"
@@ -144,6 +145,29 @@ void bind_compilation(py::class_<Module>& module) {
   });
 }
 
+// For a front end that has no types of its own to go by.
+void bind_typed_recorder(py::module_& module) {
+  using onnx::Recorder;
+  py::class_<Recorder>(module, "Recorder")
+      .def(py::init([] { return std::make_unique<Recorder>(nullptr); }))
+      .def_property_readonly("module", &Recorder::module)
+      .def("variable", [](Recorder& self, std::string name, int64_t least, int64_t most,
+                          int64_t example) { return self.variable({{std::move(name), least, most}, example}); })
+      .def("input",
+           [](Recorder& self, std::string name, at::ScalarType dtype, py::handle sizes, model::Input::Kind kind) {
+             return self.input({std::move(name), aten::to_dtype(dtype), to_operands(sizes), std::nullopt, kind});
+           })
+      .def("stored", [](Recorder& self, const Stored& tensor) { return self.stored(tensor.name, tensor); })
+      .def("call", [](Recorder& self, std::string op,
+                      py::handle operands) { return self.call(std::move(op), to_operands(operands)); })
+      .def("varies", [](const Recorder& self, Ref value) { return self.varies(value); })
+      .def("type_of", [](const Recorder& self, Ref tensor) {
+        const model::Item item = self.item(tensor);
+        const compiler::Value value = *model::tensor_in(item);
+        return std::pair(aten::to_scalar_type(value.dtype()), compiler::examples(value.shape()));
+      });
+}
+
 // For each input: a header, and then a tensor's sizes and strides in turns, or a number's bits.
 std::vector<Dims> facts_by_input(const py::tuple& inputs) {
   std::vector<Dims> all;
@@ -181,6 +205,7 @@ void bind_compiler(py::module_& module) {
   py::class_<Module> recording(module, "Module");
   bind_recording(recording);
   bind_compilation(recording);
+  bind_typed_recorder(module);
   bind_launches(module);
   module.def("bake", bake_package);
   module.def("facts_of", facts_by_input);

@@ -100,6 +100,7 @@ void bind_fallback(py::module_& module) {
     };
     aten::observe_fallbacks(function.is_none() ? nullptr : tell);
   });
+  module.def("admit_fallback", aten::admit_fallback);
   module.def("fallback_counts", aten::fallback_counts);
   module.def("reset_fallback_counts", aten::reset_fallback_counts);
 }

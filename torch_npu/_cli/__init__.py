@@ -6,7 +6,7 @@ It may import every other subpackage but ``_startup`` and ``_distributed``. Noth
 import argparse
 import sys
 
-from torch_npu._cli import calibration, debugging, doctor, files, language, onnx, quantizing, run, timing
+from torch_npu._cli import calibration, debugging, doctor, files, language, onnx, quantizing, run, tensorflow, timing
 
 
 def main() -> object:
@@ -18,14 +18,15 @@ def main() -> object:
         added.set_defaults(perform=action)
         return added
 
-    summary = "run a script, and report its graphs, graph breaks, recompiles and CPU fallbacks"
+    summary = "run a script, and report its graphs, graph breaks, recompiles, retraces and CPU fallbacks"
     running = command("run", None, summary, "npu run SCRIPT [--report FILE] [--record FILE] [[--] ARGUMENT ...]")
     running.add_argument("script", metavar="SCRIPT", help="it receives the other arguments, and all that follow --")
     running.add_argument("--report", metavar="FILE", help="as .html, .json or text (default: text on standard error)")
     running.add_argument("--record", metavar="FILE", help="write a replay package, for npu replay and npu debug")
 
-    compiling = command("compile", files.compile_program, "turn a .pt2, .onnx or language model into a .npu file")
+    compiling = command("compile", files.compile_program, "turn a saved model into a .npu file")
     described = "a .pt2 file, which may run code as it loads; an .onnx or .gguf file; a transformers folder or hub name"
+    described += "; the folder of a TensorFlow SavedModel, which may run code too"
     compiling.add_argument("program", metavar="MODEL", help=described)
     compiling.add_argument("-o", "--output", metavar="MODEL.npu", help="default: beside the program")
     compiling.add_argument(
@@ -33,6 +34,7 @@ def main() -> object:
     )
     onnx.add_commands(command, compiling)
     language.add_commands(command, compiling)
+    tensorflow.add_options(compiling)
 
     inspecting = command("inspect", files.inspect, "verify a .npu file, and show its signature and memory plan")
     inspecting.add_argument("model", metavar="MODEL.npu")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from torch_npu._cli import language, onnx
+from torch_npu._cli import language, onnx, tensorflow
 from torch_npu._files.cache_folder import CacheFolder
 from torch_npu._text.tables import table
 from torch_npu.deploy import api, inspection
@@ -44,7 +44,7 @@ def read_program(source: Path) -> "torch.export.ExportedProgram":
 
 
 def compile_program(settings: argparse.Namespace) -> None:
-    if language.compile_if_model(settings):
+    if tensorflow.compile_if_saved_model(settings) or language.compile_if_model(settings):
         return None
     source = Path(settings.program)
     target = Path(settings.output or source.with_suffix(".npu"))

@@ -11,6 +11,7 @@ from typing import Any
 
 from torch_npu._cli import quantities
 from torch_npu._files import drafts
+from torch_npu._sizes.bounds import span
 from torch_npu._text.tables import printable
 from torch_npu.deploy import inspection
 from torch_npu.onnx.paths import is_onnx
@@ -20,7 +21,7 @@ _CHECK_FLAGS = ("inputs", "vectors", "rtol", "atol")
 
 
 def add_dimensions(parser: argparse.ArgumentParser) -> None:
-    described = "of an .onnx file: batch=4, batch=1:32, or the name of an equal dimension"
+    described = "of an .onnx file or a SavedModel: batch=4, batch=1:32, or the name of an equal dimension"
     settings: dict[str, Any] = {"type": quantities.dimensions, "action": "extend", "default": []}
     parser.add_argument("--dim", **settings, metavar="NAME=SIZES", help=described)
 
@@ -90,7 +91,7 @@ def compile_file(settings: argparse.Namespace, output: Path) -> None:
     ranges = compilation.write(source, output, source_map=not settings.no_source_map)
     print(f"Wrote {output}, {output.stat().st_size:,} bytes")
     for name, (least, most, _) in ranges.items():
-        print(printable(f"It takes {name} {sections.span(least, most)}"))
+        print(printable(f"It takes {name} {span(least, most)}"))
     source.dump.add("package", lambda: inspection.as_text(inspection.inspect(os.fspath(output)), True))
     if settings.check:
         options = check.Options(*(getattr(settings, name) for name in _CHECK_FLAGS))

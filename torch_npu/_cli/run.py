@@ -8,8 +8,10 @@ import sys
 import traceback
 from pathlib import Path
 
+from torch_npu.compat.import_hooks import patch_after_import
 from torch_npu.debugger.api import record
-from torch_npu.reporting.report import report as reporting
+from torch_npu.reporting import listeners
+from torch_npu.reporting.report import ScriptReport, watching_pytorch
 
 
 def _run_script(script: str, arguments: list[str]) -> object:
@@ -51,6 +53,15 @@ def _run_recorded(script: str, arguments: list[str], path: Path) -> object:
     return status
 
 
+def _watch_tensorflow(hooks: contextlib.ExitStack) -> None:
+    try:
+        from torch_npu.tensorflow.tracing.watcher import watching
+
+        hooks.enter_context(watching(parity=True))
+    except (AttributeError, ImportError) as error:  # The script itself may be content with that version.
+        print(f"npu: the report leaves out this version of TensorFlow: {error}", file=sys.stderr)
+
+
 def run(parser: argparse.ArgumentParser, settings: argparse.Namespace, arguments: list[str]) -> object:
     if not os.path.isfile(settings.script):
         parser.error(f"there is no script {settings.script}")
@@ -58,7 +69,9 @@ def run(parser: argparse.ArgumentParser, settings: argparse.Namespace, arguments
     package = _destination(parser, settings.record, "recording", settings.script)
     if package is not None and target is not None and package.resolve() == target.resolve():
         parser.error("the report would replace the recording")
-    with reporting() as report:
+    report = ScriptReport()
+    with watching_pytorch, listeners.listening(report._add), contextlib.ExitStack() as hooks:
+        patch_after_import({"tensorflow": lambda _: _watch_tensorflow(hooks)})
         try:
             if package is not None:
                 return _run_recorded(settings.script, arguments, package)

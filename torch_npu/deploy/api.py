@@ -11,6 +11,7 @@ from torch_npu.language import description
 from torch_npu.language.paths import is_language_model
 from torch_npu.npu._devices import check_available
 from torch_npu.onnx.paths import is_onnx
+from torch_npu.tensorflow import paths as tensorflow_paths
 
 if TYPE_CHECKING:
     import torch
@@ -41,6 +42,7 @@ def export(
     context: int | None = None,
     weights: "str | torch.dtype | None" = None,
     cache: "str | torch.dtype | None" = None,
+    signature: str | None = None,
 ) -> None:
     """Compiles the result of ``torch.export.export``, and writes it with its weights as one ``.npu`` file.
 
@@ -50,14 +52,25 @@ def export(
     It also takes the path of an ``.onnx`` file. Then ``dimensions`` gives symbolic dimensions a size, a pair of bounds
     or the name of an equal one, and ``dump_dir`` is a folder for the text of each stage.
 
+    It also takes the folder of a TensorFlow SavedModel, with ``dimensions`` too, and the name of its ``signature``.
+
     It also takes a language model: a GGUF file, or a transformers folder or hub name. Then ``context`` is how many
     tokens its cache holds, and ``weights`` and ``cache`` are their types, such as ``"int8"``.
 
     The file is replaced whole or not at all. If any op cannot run on the NPU, a ``RuntimeError`` lists them all.
     """
-    is_language = is_language_model(exported_program)
+    saved_model = tensorflow_paths.saved_model_folder(exported_program)
+    is_language = saved_model is None and is_language_model(exported_program)
     if not is_language and (context, weights, cache) != (None, None, None):
         raise TypeError("context, weights and cache are for a GGUF file, or a transformers folder or hub name.")
+    if saved_model is not None and dump_dir is None:
+        tensorflow_paths.require()
+        from torch_npu.tensorflow.saved_model import write as write_signature
+
+        write_signature(saved_model, path, source_map, signature, {} if dimensions is None else dimensions)
+        return
+    if signature is not None and saved_model is None:
+        raise TypeError("signature is for a TensorFlow SavedModel.")
     if isinstance(exported_program, str | os.PathLike) and is_onnx(exported_program):
         from torch_npu.onnx import compilation, source_model, stages
 

@@ -9,13 +9,10 @@ from torch_npu import npu
 from torch_npu._C import compiler
 from torch_npu._C import onnx as native
 from torch_npu._files import drafts
+from torch_npu._sizes import examples
+from torch_npu._sizes.bounds import Ranges
 from torch_npu._text.tables import printable
-from torch_npu.onnx import examples
-from torch_npu.onnx.reading.dimensions import Ranges
 from torch_npu.onnx.source_model import SourceModel, describe
-
-_PYTORCH_ADVICE = "Export with dimensions that leave such sizes out, such as 2 * Dim(...)."
-_ADVICE = "Give each dimension one size or a narrower range, or name another that it equals, with --dim or dimensions=."
 
 
 def _lines(lines: Iterable[str]) -> str:
@@ -46,25 +43,16 @@ def write(source: SourceModel, path: str | os.PathLike[str], source_map: bool) -
 
     survey = functools.partial(source.survey, whole=True)
 
-    def bake(module: compiler.Module) -> None:
+    def bake(ranges: Ranges) -> None:
+        module = native.import_graph(source.graph, ranges)
         compiler.bake([("forward", module, "")], os.fsencode(draft), npu.current_device(), producer, source_map)
 
-    with drafts.replacing(path) as draft:
-        try:
-            ranges, verdicts = examples.find(source.dimensions, survey, at_most=False)
-            dump_verdicts(source, verdicts)
-            _refuse(source, ranges, verdicts)
+    with drafts.replacing(path) as draft, examples.explaining_refusals():
+        ranges, verdicts = examples.find(source.dimensions, survey, at_most=False)
+        dump_verdicts(source, verdicts)
+        _refuse(source, ranges, verdicts)
+        if source.dump:
             module = native.import_graph(source.graph, ranges)
-            if source.dump:
-                source.dump.add("module", lambda: native.listing(module))
-                module.compile(set(), lambda stage, text: source.dump.add(stage, lambda: text), [])
-            try:
-                bake(module)
-            except compiler.Refusal:
-                if (narrower := examples.narrowed(source.dimensions, ranges, survey)) == ranges:
-                    raise
-                bake(native.import_graph(source.graph, ranges := narrower))
-        except compiler.Refusal as refusal:
-            lines = str(refusal).replace(_PYTORCH_ADVICE, _ADVICE).splitlines()
-            raise RuntimeError(_lines(lines).rstrip()) from None
-    return ranges
+            source.dump.add("module", lambda: native.listing(module))
+            module.compile(set(), lambda stage, text: source.dump.add(stage, lambda: text), [])
+        return examples.bake_widest(source.dimensions, ranges, survey, bake)

@@ -8,8 +8,8 @@ from onnx import NodeProto
 
 from torch_npu._C import onnx as native
 from torch_npu._C import timing
+from torch_npu._sizes.bounds import Ranges
 from torch_npu.onnx.reading import graphs, tensors
-from torch_npu.onnx.reading.dimensions import Ranges
 from torch_npu.onnx.reading.native_graph import Value
 
 

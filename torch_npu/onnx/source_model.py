@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torch_npu._C import compiler, timing
 from torch_npu._C import onnx as native
+from torch_npu._sizes.bounds import Bound, Ranges
 from torch_npu._text.tables import printable
 from torch_npu.onnx.reading import dimensions, functions, graphs, inference, model_file, native_graph
 from torch_npu.onnx.stages import StageDump
@@ -42,7 +43,7 @@ class SourceModel:
     def __init__(
         self,
         path: str | os.PathLike[str],
-        bounds: Mapping[str, dimensions.Bound] | None = None,
+        bounds: Mapping[str, Bound] | None = None,
         shapes: dimensions.Shapes | None = None,
         dump: StageDump | None = None,
     ) -> None:
@@ -69,9 +70,7 @@ class SourceModel:
         self.graph = self.translator.graph(self.model.graph)
         self.nodes = list(self.model.graph.node)
 
-    def survey(
-        self, ranges: dimensions.Ranges, target: timing.Target | None = None, *, whole: bool
-    ) -> list[native.Verdict]:
+    def survey(self, ranges: Ranges, target: timing.Target | None = None, *, whole: bool) -> list[native.Verdict]:
         """Unless it must compile ``whole``, a node may depend on sizes that are known only when the model runs."""
         with self.naming_the_file():
             return native.survey(self.graph, ranges, target, not whole)

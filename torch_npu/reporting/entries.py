@@ -77,3 +77,50 @@ class CacheMiss(Problem):
     # If guards failed: the inputs that differ from those of the region's last compilation, then and now.
     old: str | None
     new: str | None
+
+
+@dataclass(kw_only=True)
+class Trace(Entry):
+    """One concrete function of a ``tf.function``, at the call that made it. Its reason is why it was made."""
+
+    signature: str
+    ops: int
+
+
+@dataclass(kw_only=True)
+class TracedFunction(Entry):
+    """A ``tf.function``, at its definition. It has no reason."""
+
+    name: str
+    concrete_functions: list[Trace]
+
+
+@dataclass(kw_only=True)
+class Retrace(Problem):
+    """At the call. ``argument`` is None if the cause is no argument, and then so are the values."""
+
+    function: str
+    cause: str
+    argument: str | None
+    old: str | None
+    new: str | None
+
+
+@dataclass(kw_only=True)
+class Frozen(Problem):
+    """Python that only tracing runs. ``old`` is a value as it was traced, and ``new`` as a later call found it."""
+
+    function: str
+    kind: str  # "value" or "side effect".
+    name: str
+    old: str | None = None
+    new: str | None = None
+
+
+@dataclass(kw_only=True)
+class Parity(Entry):
+    """A call, as a graph and eagerly. ``agrees`` is None if they were not compared."""
+
+    function: str
+    signature: str
+    agrees: bool | None

@@ -49,6 +49,13 @@ def _item(entry: entries.Entry) -> _Item:
         return _Item(
             f"{entry.reason.capitalize()} graph in {_count(len(entry.regions), 'region')}", [*_graph_details(entry)]
         )
+    if isinstance(entry, entries.TracedFunction):
+        traces = [
+            f"{x.signature}: {_count(x.ops, 'op')}, from {_place(x)}, as {x.reason}" for x in entry.concrete_functions
+        ]
+        return _Item(f"{entry.name} has {_count(len(traces), 'concrete function')}", traces)
+    if isinstance(entry, entries.Parity):
+        return _Item(f"{entry.function}{entry.signature}: {entry.reason}", [])
     assert isinstance(entry, entries.Problem)
     heading, details = entry.reason, []
     if isinstance(entry, entries.Fallback):
@@ -58,7 +65,12 @@ def _item(entry: entries.Entry) -> _Item:
         heading = f"{entry.function} was compiled again, as this guard failed: {entry.reason}"
     if isinstance(entry, entries.CacheMiss):
         heading = f"A region was compiled {_count(entry.count, 'time')}, as {entry.reason}"
-    if isinstance(entry, entries.Recompile | entries.CacheMiss):
+    if isinstance(entry, entries.Retrace):
+        times = f" {_count(entry.count, 'time')}" * (entry.count > 1)
+        heading = f"{entry.function} was traced again{times}, as {entry.reason}"
+    if isinstance(entry, entries.Frozen) and entry.new is not None:
+        heading = f"{entry.name} has changed, but {entry.function} still uses its old value"
+    if isinstance(entry, entries.Recompile | entries.CacheMiss | entries.Retrace | entries.Frozen):
         details += [
             f"{label}: {value}" for label, value in (("Was", entry.old), ("Now", entry.new)) if value is not None
         ]
@@ -78,7 +90,11 @@ def as_text(sections: Sections) -> str:
 def as_html(sections: Sections) -> str:
     links, parts = [], []
     for index, (title, section) in enumerate(sections.items()):
-        noun = re.sub("(?<=ss)es$|s$", "", title.lower()) if len(section) == 1 else title.lower()
+        noun = (
+            re.sub(r"(?<=ss)es\b|s\b", "", title.lower().replace(" and ", " or "))
+            if len(section) == 1
+            else title.lower()
+        )
         links.append(f'<a href="#section{index}"><b>{len(section)}</b> {noun}</a>')
         parts.append(f'<h2 id="section{index}">{title}</h2>' + ("" if section else "<p>None.</p>"))
         for entry in section:

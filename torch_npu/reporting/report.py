@@ -1,4 +1,4 @@
-"""The report that users hold."""
+"""The reports that users hold."""
 
 import contextlib
 import copy
@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
 from torch_npu import _C, _source
@@ -15,6 +15,18 @@ from torch_npu._files import drafts
 from torch_npu.reporting import entries, explanations, listeners, render
 
 _FORMAT_VERSION = 1
+_LIST_NAMES: dict[type, str] = {
+    entries.Graph: "graphs",
+    entries.GraphBreak: "graph_breaks",
+    entries.Recompile: "recompiles",
+    entries.Fallback: "fallbacks",
+    entries.CacheMiss: "cache_misses",
+    entries.TracedFunction: "functions",
+    entries.Retrace: "retraces",
+    entries.Frozen: "frozen",
+    entries.Parity: "parity",
+}
+_TITLES = {"frozen": "Frozen values and effects", "parity": "Parity checks"}
 
 
 def _identities(problem: entries.Problem) -> list[Hashable]:
@@ -23,56 +35,60 @@ def _identities(problem: entries.Problem) -> list[Hashable]:
     A problem is looked for by its first identity, and then known by all of them.
     """
     own = type(problem), problem.reason, problem.filename, problem.lineno, getattr(problem, "op", None)
+    if isinstance(problem, entries.Retrace):
+        return [(own, problem.function, problem.old, problem.new)]
     if not isinstance(problem, entries.Recompile) or problem.new is None:
         return [own]
     shared = problem.filename, problem.function, problem.old, problem.new, problem.advice
     return [shared] if problem.after_break else [(own, problem.new), shared]
 
 
-class Report:
-    """Each entry of the lists has ``reason``, ``filename`` and ``lineno``."""
+class _Lists:
+    """A report of any framework. It keeps the entries that it has a list for."""
 
     def __init__(self) -> None:
         self.graphs: list[entries.Graph] = []
-        self.graph_breaks: list[entries.GraphBreak] = []
-        self.recompiles: list[entries.Recompile] = []
         self.fallbacks: list[entries.Fallback] = []
-        self.cache_misses: list[entries.CacheMiss] = []
         self._problems: dict[Hashable, entries.Problem] = {}
         self._lock = threading.Lock()
+
+    def _shown(self) -> Sequence[str]:
+        """The names of the lists, in order."""
+        raise NotImplementedError
+
+    def _stored(self) -> Sequence[str]:
+        return self._shown()
 
     def _add(self, entry: entries.Entry) -> None:
         entry = copy.copy(entry)
         with self._lock:
-            known = None
-            if isinstance(entry, entries.Problem):
-                known, *_ = [self._problems.setdefault(identity, entry) for identity in _identities(entry)]
-            if known is not None and known is not entry:
-                known.count += 1
-                if isinstance(known, entries.Fallback) and isinstance(entry, entries.Fallback):
-                    known.transferred_bytes += entry.transferred_bytes
-            elif isinstance(entry, entries.Graph):
-                self.graphs.append(entry)
-            elif isinstance(entry, entries.GraphBreak):
-                self.graph_breaks.append(entry)
-            elif isinstance(entry, entries.Recompile):
-                self.recompiles.append(entry)
-            elif isinstance(entry, entries.Fallback):
-                self.fallbacks.append(entry)
-            elif isinstance(entry, entries.CacheMiss):
-                self.cache_misses.append(entry)
+            if (kept := getattr(self, _LIST_NAMES[type(entry)], None)) is not None and not self._merge(entry):
+                kept.append(entry)
+
+    def _merge(self, entry: entries.Entry) -> bool:
+        """Into an entry that it repeats, if there is one."""
+        if not isinstance(entry, entries.Problem):
+            return False
+        known, *_ = [self._problems.setdefault(identity, entry) for identity in _identities(entry)]
+        if known is entry:
+            return False
+        if isinstance(known, entries.Frozen) and isinstance(entry, entries.Frozen) and entry.new is not None:
+            known.old, known.new = entry.old, entry.new
+            return True
+        known.count += 1
+        if isinstance(known, entries.Fallback) and isinstance(entry, entries.Fallback):
+            known.transferred_bytes += entry.transferred_bytes
+        return True
 
     def _sections(self) -> render.Sections:
-        problems = {"Graph breaks": self.graph_breaks, "Recompiles": self.recompiles, "Fallbacks": self.fallbacks}
-        return {**problems, "Graphs": self.graphs, "Cache misses": self.cache_misses}  # type: ignore[dict-item]
+        return {_TITLES.get(name) or name.replace("_", " ").capitalize(): getattr(self, name) for name in self._shown()}
 
     def __str__(self) -> str:
         return render.as_text(self._sections())
 
     def to_json(self) -> str:
         """The lists under their own names, and the ``version`` of the format."""
-        names = ("graphs", "graph_breaks", "recompiles", "fallbacks", "cache_misses")
-        lists = {name: [dataclasses.asdict(entry) for entry in getattr(self, name)] for name in names}
+        lists = {name: [dataclasses.asdict(entry) for entry in getattr(self, name)] for name in self._stored()}
         return json.dumps({"version": _FORMAT_VERSION, **lists}, indent=2)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -85,6 +101,59 @@ class Report:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
+class Report(_Lists):
+    """Each entry of the lists has ``reason``, ``filename`` and ``lineno``."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.graph_breaks: list[entries.GraphBreak] = []
+        self.recompiles: list[entries.Recompile] = []
+        self.cache_misses: list[entries.CacheMiss] = []
+
+    def _shown(self) -> Sequence[str]:
+        return "graph_breaks", "recompiles", "fallbacks", "graphs", "cache_misses"
+
+    def _stored(self) -> Sequence[str]:
+        return "graphs", "graph_breaks", "recompiles", "fallbacks", "cache_misses"
+
+
+class TensorFlowReport(_Lists):
+    """Each entry of the lists has ``reason``, ``filename`` and ``lineno``."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.functions: list[entries.TracedFunction] = []
+        self.retraces: list[entries.Retrace] = []
+        self.frozen: list[entries.Frozen] = []
+        self.parity: list[entries.Parity] = []
+
+    def _shown(self) -> Sequence[str]:
+        return "retraces", "frozen", "parity", "fallbacks", "functions", "graphs"
+
+    def _merge(self, entry: entries.Entry) -> bool:
+        if not isinstance(entry, entries.TracedFunction):
+            return super()._merge(entry)
+        entry.concrete_functions = list(entry.concrete_functions)
+        for known in self.functions:
+            if (known.name, known.filename, known.lineno) == (entry.name, entry.filename, entry.lineno):
+                known.concrete_functions += entry.concrete_functions
+                return True
+        return False
+
+
+class ScriptReport(Report, TensorFlowReport):
+    """Of a script that may use either framework. TensorFlow's lists appear once it has traced something."""
+
+    def _shown(self) -> Sequence[str]:
+        if not self.functions:
+            return Report._shown(self)
+        used = [name for name in Report._shown(self) if getattr(self, name)]
+        return list(dict.fromkeys([*TensorFlowReport._shown(self), *used]))
+
+    def _stored(self) -> Sequence[str]:
+        return list(dict.fromkeys([*Report._stored(self), *self._shown()]))
+
+
 def _note_fallback(op: str, reason: str, transferred_bytes: int) -> None:
     # Autograd's threads have no frame of the user's, whose own thread is waiting in backward().
     frames = sys._current_frames()
@@ -94,8 +163,22 @@ def _note_fallback(op: str, reason: str, transferred_bytes: int) -> None:
     listeners.publish(entries.Fallback(reason, *place, advice=advice, op=op, transferred_bytes=transferred_bytes))
 
 
-_lock = threading.Lock()
-_watching = contextlib.ExitStack()
+@contextlib.contextmanager
+def _watch_pytorch() -> Iterator[None]:
+    from torch_npu.compat import private_dynamo  # Dynamo takes a second to import.
+
+    with private_dynamo.watch(
+        lambda *facts: listeners.publish(explanations.graph_break(*facts)),
+        lambda *facts: listeners.publish(explanations.recompile(*facts)),
+    ):
+        _C.observe_fallbacks(_note_fallback)
+        try:
+            yield
+        finally:
+            _C.observe_fallbacks(None)
+
+
+watching_pytorch = listeners.SharedWatch(_watch_pytorch)
 
 
 @contextlib.contextmanager
@@ -104,24 +187,6 @@ def report() -> Iterator[Report]:
 
     What was compiled before the block is not compiled again, so only its fallbacks show.
     """
-    from torch_npu.compat import private_dynamo  # Dynamo takes a second to import.
-
     result = Report()
-    with _lock:
-        if not listeners.active:
-            _watching.enter_context(
-                private_dynamo.watch(
-                    lambda *facts: listeners.publish(explanations.graph_break(*facts)),
-                    lambda *facts: listeners.publish(explanations.recompile(*facts)),
-                )
-            )
-            _C.observe_fallbacks(_note_fallback)
-            _watching.callback(_C.observe_fallbacks, None)
-        listeners.active.append(result._add)
-    try:
+    with watching_pytorch, listeners.listening(result._add):
         yield result
-    finally:
-        with _lock:
-            listeners.active.remove(result._add)
-            if not listeners.active:
-                _watching.close()

@@ -9,11 +9,11 @@ import torch
 
 from torch_npu._C import compiler, timing
 from torch_npu._C import onnx as native
+from torch_npu._sizes import examples
+from torch_npu._sizes.bounds import Ranges
 from torch_npu._source import Source
-from torch_npu.onnx import examples
 from torch_npu.onnx.placement import Placement
 from torch_npu.onnx.reading import graphs, native_graph, tensors
-from torch_npu.onnx.reading.dimensions import Ranges
 from torch_npu.onnx.source_model import SourceModel, describe
 from torch_npu.reporting.entries import Refusal
 from torch_npu.timing import targets

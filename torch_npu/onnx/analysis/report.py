@@ -6,11 +6,11 @@ import tempfile
 from torch_npu import npu
 from torch_npu._C import compiler, timing
 from torch_npu._C import onnx as native
-from torch_npu.onnx import examples
+from torch_npu._sizes import examples
+from torch_npu._sizes.bounds import Ranges
 from torch_npu.onnx.analysis import check, contents, memory, quantization, regions, scopes
 from torch_npu.onnx.analysis.contents import Json
 from torch_npu.onnx.reading import graphs
-from torch_npu.onnx.reading.dimensions import Ranges
 from torch_npu.onnx.source_model import SourceModel, describe
 
 SCHEMA = "npu-onnx-analysis"

@@ -8,10 +8,10 @@ from onnx import GraphProto, TensorProto
 
 from torch_npu._C import onnx as native
 from torch_npu._C import timing
+from torch_npu._sizes.bounds import Ranges
 from torch_npu.onnx.analysis.contents import constants_of, path_of
 from torch_npu.onnx.placement import Placement
 from torch_npu.onnx.reading import graphs, native_graph
-from torch_npu.onnx.reading.dimensions import Ranges
 from torch_npu.onnx.source_model import SourceModel
 
 

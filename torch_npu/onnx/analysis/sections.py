@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from torch_npu._sizes.bounds import span
 from torch_npu._text.units import with_unit
 from torch_npu.onnx.analysis.contents import Json
 from torch_npu.onnx.analysis.regions import total
-from torch_npu.onnx.reading.dimensions import UNBOUNDED
 
 _UNKNOWN = "unknown"
 _SCHEMES = {"qdq": "QDQ", "integer_operators": "integer operators", "dynamic": "dynamic", "weight_only": "weights only"}
@@ -26,10 +26,6 @@ class Section(NamedTuple):
     title: str
     lines: Sequence[str]
     tables: Sequence[Table] = ()
-
-
-def span(least: int, most: int | None) -> str:
-    return f"at {least}" if least == most else f"from {least} " + ("up" if most in (None, UNBOUNDED) else f"to {most}")
 
 
 def _count(number: int | None, noun: str = "") -> str:

@@ -1,27 +1,39 @@
 """Sizes at which to try a model. A file, unlike an exported program, comes with no example inputs."""
 
 import bisect
+import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
 
-from torch_npu._C import onnx as native
-from torch_npu.onnx.reading.dimensions import UNBOUNDED, Dimension, Ranges
+from torch_npu._C import compiler
+from torch_npu._sizes.bounds import UNBOUNDED, Dimension, Ranges
+from torch_npu._text.tables import printable
 
 # For a batch, and for any other axis. Images often need a multiple of 32, and text a length under 77 or 512.
 _GUESSES = ((2, 96), (2, 16), (2, 224), (1, 256), (96, 96), (1, 640), (1, 1))
 _NUMBER = re.compile(r"\b\d+\b")
+_PYTORCH_ADVICE = "Export with dimensions that leave such sizes out, such as 2 * Dim(...)."
+_ADVICE = "Give each dimension one size or a narrower range, or name another that it equals, with --dim or dimensions=."
 _LARGEST_TRIED = 1 << 17  # Past the sizes for which an export looks for variants.
 
-Survey = Callable[[Ranges], list[native.Verdict]]
+
+class _Judged(Protocol):
+    @property
+    def refusal(self) -> str: ...
 
 
-def _refusals(verdicts: list[native.Verdict]) -> list[str]:
+_Verdict = TypeVar("_Verdict", bound=_Judged)
+Survey = Callable[[Ranges], list[_Verdict]]
+
+
+def _refusals(verdicts: Sequence[_Judged]) -> list[str]:
     return [verdict.refusal for verdict in verdicts if verdict.refusal]
 
 
-def find(dimensions: Sequence[Dimension], survey: Survey, at_most: bool) -> tuple[Ranges, list[native.Verdict]]:
+def find(dimensions: Sequence[Dimension], survey: Survey[_Verdict], at_most: bool) -> tuple[Ranges, list[_Verdict]]:
     """The guess with the fewest refusals. With ``at_most``, a dimension that has an upper bound is tried at that."""
-    tried: list[tuple[Ranges, list[native.Verdict]]] = []
+    tried: list[tuple[Ranges, list[_Verdict]]] = []
     for leading, other in _GUESSES:
         ranges = {}
         for each in dimensions:
@@ -39,7 +51,7 @@ def find(dimensions: Sequence[Dimension], survey: Survey, at_most: bool) -> tupl
     return min(tried, key=lambda attempt: len(_refusals(attempt[1])))
 
 
-def narrowed(dimensions: Sequence[Dimension], ranges: Ranges, survey: Survey) -> Ranges:
+def _narrowed(dimensions: Sequence[Dimension], ranges: Ranges, survey: Survey[_Verdict]) -> Ranges:
     """Gives the dimensions that have no bounds those that the model has, as from the length of a table of positions."""
 
     def span(name: str) -> tuple[int, int, int]:
@@ -53,3 +65,25 @@ def narrowed(dimensions: Sequence[Dimension], ranges: Ranges, survey: Survey) ->
         return least, most, example
 
     return ranges | {each.name: span(each.name) for each in dimensions if not each.is_given}
+
+
+def bake_widest(
+    dimensions: Sequence[Dimension], ranges: Ranges, survey: Survey[_Verdict], bake: Callable[[Ranges], None]
+) -> Ranges:
+    """Gives the ranges that were baked: these, or else those that the model itself has."""
+    try:
+        bake(ranges)
+    except compiler.Refusal:
+        if (narrower := _narrowed(dimensions, ranges, survey)) == ranges:
+            raise
+        bake(ranges := narrower)
+    return ranges
+
+
+@contextlib.contextmanager
+def explaining_refusals() -> Iterator[None]:
+    try:
+        yield
+    except compiler.Refusal as refusal:
+        lines = str(refusal).replace(_PYTORCH_ADVICE, _ADVICE).splitlines()
+        raise RuntimeError("\n".join(map(printable, lines)).rstrip()) from None
