@@ -42,8 +42,8 @@ WAYS = {"wheel": "A wheel", "git": "A git URL", "clone": "A clone", "newer-torch
 
 TEMPLATE = """# Compatibility
 
-This is what the tests run. `python tests/docs/compatibility_matrix.py` writes the page, and a test fails when it is out of
-date. [Platforms](../results/platforms.md) says what is untested.
+This is what the tests run. `python tests/docs/compatibility_matrix.py` writes the page, and a test fails when it is
+out of date. [Platforms](../results/platforms.md) says what is untested.
 
 ## Front ends and tools
 

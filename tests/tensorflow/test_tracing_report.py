@@ -86,6 +86,13 @@ def test_a_retrace_names_its_argument_its_line_and_a_cure_that_works(cause, old,
     assert cure([old, new], retrace.advice) == []
 
 
+def test_the_advised_signature_admits_every_call_so_far():
+    values = [tf.ones(shape) for shape in ([1, 2, 3], [4, 2, 3], [4, 5, 3])]
+    advice = retraces(values)[-1].advice
+    assert "[None, None, 3]" in advice
+    assert with_advised_signature(values, advice) == []
+
+
 def test_a_trace_that_tensorflow_has_relaxed_needs_no_cure():
     (retrace,) = retraces([tf.ones([length]) for length in (2, 3, 4)], reduce_retracing=True)
     assert (retrace.new, retrace.advice[:7]) == ("float32[None]", "Nothing")

@@ -1,7 +1,8 @@
 """Says why a function was traced again, by comparing the types of its arguments with those of an earlier trace."""
 
+import functools
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -23,6 +24,7 @@ RECREATED = Cause(
     "a new tf.function was made of the same Python function",
     "Call tf.function once, outside the loop or the function that calls it, and keep the result.",
 )
+_RELAXED_ADVICE = "Nothing: this trace leaves those sizes open. An input_signature would have saved the earlier one."
 _CONTEXT = Cause(
     "context",
     "it was called in another scope, such as that of a tf.distribute strategy",
@@ -53,13 +55,24 @@ def signature(function_type: Any) -> str:
 def _of_tensors(name: str, old: Any, new: Any) -> tuple[str, str, str]:
     if old.dtype != new.dtype:
         return "dtype", f"{name} has another dtype", f"Pass tf.cast({name}, tf.{old.dtype.name})."
-    is_same_rank = old.shape.rank == new.shape.rank is not None
-    shape = old.shape.most_specific_compatible_shape(new.shape).as_list() if is_same_rank else None
-    advice = f"Give tf.function an input_signature in which {name} is tf.TensorSpec({shape}, tf.{old.dtype.name})."
-    if old.is_subtype_of(new):  # As with reduce_retracing.
-        advice = "Nothing: this trace leaves those sizes open. An input_signature would have saved the earlier one."
-    cause = "shape" if is_same_rank else "rank"
-    return cause, f"{name} has another {cause}", advice
+    cause = "shape" if old.shape.rank == new.shape.rank is not None else "rank"
+    return cause, f"{name} has another {cause}", _RELAXED_ADVICE if old.is_subtype_of(new) else ""
+
+
+def _tensors(kinds: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, tf.TensorSpec]]:
+    for name, kind in kinds.items():
+        if isinstance(kind, tf.TensorSpec):
+            yield prefix + name, kind
+        elif parts := private.parts_of(kind):
+            yield from _tensors(parts[1], prefix + name)
+
+
+def _signature_advice(name: str | None, function_types: Sequence[Any]) -> str:
+    """The shape admits every call so far. The first of the types is the new one."""
+    specs = [spec for each in function_types for path, spec in _tensors(private.parameter_types(each)) if path == name]
+    shape = functools.reduce(tf.TensorShape.most_specific_compatible_shape, (spec.shape for spec in specs))
+    spec = f"tf.TensorSpec({None if shape.rank is None else shape.as_list()}, tf.{specs[0].dtype.name})"
+    return f"Give tf.function an input_signature in which {name} is {spec}."
 
 
 def _of_leaves(name: str, old: Any, new: Any) -> tuple[str, str, str]:
@@ -111,5 +124,7 @@ def causes(earlier_types: Sequence[Any], new_type: Any) -> list[Cause]:
     found = min((_all_differences(old, new_type) for old in reversed(earlier_types)), key=len)
     first: dict[str, Cause] = {}
     for each in found:
-        first.setdefault(each.cause, each)
+        if each.cause not in first:
+            advice = each.advice or _signature_advice(each.argument, [new_type, *earlier_types])
+            first[each.cause] = each._replace(advice=advice)
     return list(first.values()) or [_CONTEXT]
