@@ -30,7 +30,7 @@ target_include_directories(npu_extension SYSTEM PRIVATE ${torch_dir}/include ${t
                                                         ${torch_dir}/include/kineto ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(npu_extension PRIVATE _GLIBCXX_USE_CXX11_ABI=${torch_cxx11_abi} AT_PER_OPERATOR_HEADERS)
 target_link_directories(npu_extension PRIVATE ${torch_dir}/lib)
-target_link_libraries(npu_extension PRIVATE npu_compiler npu_runtime c10 torch_cpu torch_python)
+target_link_libraries(npu_extension PRIVATE npu_compiler npu_runtime npu_tiles c10 torch_cpu torch_python)
 
 # The package reads this before it loads the extension, which another PyTorch would fail with a symbol error.
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt "${torch_version}\n")

@@ -43,6 +43,8 @@ if(NPU_BUILD_EXTENSION)
   if(NPU_HAS_PROVIDER)
     target_link_libraries(npu_extension PRIVATE npu_provider)
   endif()
+  # It needs no PyTorch, so it compiles much sooner alone.
+  set_source_files_properties(python/tile_bindings.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   # Having a definition of its own also keeps it out of the folder's batch.
   set_source_files_properties(python/provider_bindings.cpp PROPERTIES
                               COMPILE_DEFINITIONS NPU_HAS_PROVIDER=$<BOOL:${NPU_HAS_PROVIDER}>)

@@ -53,7 +53,7 @@ target_link_libraries(npu_timing PUBLIC npu_isa PRIVATE nlohmann_json::nlohmann_
 # Modelled figures are to be the same on every host.
 target_compile_options(npu_timing PRIVATE -ffp-contract=off)
 
-# Nothing that ships runs these, so only the tests build them.
+# libnpu.so has no use for these.
 file(GLOB tile_sources CONFIGURE_DEPENDS tiles/*.cpp)
 add_library(npu_tiles STATIC EXCLUDE_FROM_ALL ${tile_sources})
 compile_by_folder(npu_tiles)

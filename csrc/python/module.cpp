@@ -17,6 +17,7 @@
 #include "csrc/python/recording_bindings.h"
 #include "csrc/python/simulation_bindings.h"
 #include "csrc/python/testing_bindings.h"
+#include "csrc/python/tile_bindings.h"
 #include "device_model/engines/host/simd/host_target.h"
 
 namespace npu::python {
@@ -125,6 +126,7 @@ PYBIND11_MODULE(_C, module) {
   npu::python::bind_testing(testing);
   pybind11::module_ timing = module.def_submodule("timing");
   npu::python::bind_timing(timing);
+  npu::python::bind_tiles(module);
   npu::python::bind_provider(module);
   pybind11::module_ recording = module.def_submodule("recording");
   npu::python::bind_recording(recording);

@@ -49,6 +49,7 @@ struct Target {
     double bytes_per_cycle = 0;
     int64_t banks = 0;
     int64_t stream_bytes = 0;
+    bool prices_tiles = false;
   };
   struct Dram {
     int64_t size_bytes = 0;

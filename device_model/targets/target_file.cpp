@@ -128,7 +128,7 @@ Target::Vector read_vector(const Section& top) {
 
 Target::Sram read_sram(const Section& top) {
   const Section sram = top.section("sram", {"size_bytes", "tile_bytes", "contention", "keeps_weights", "tiles",
-                                            "bytes_per_cycle", "banks", "stream_bytes"});
+                                            "bytes_per_cycle", "banks", "stream_bytes", "prices_tiles"});
   return {sram.integer("size_bytes", 4096, kMaxMemoryBytes),
           sram.integer("tile_bytes", 2048, kMaxMemoryBytes),
           sram.number("contention", 0, 1),
@@ -136,7 +136,8 @@ Target::Sram read_sram(const Section& top) {
           static_cast<Target::Tiles>(sram.has("tiles") ? sram.choice("tiles", {"flat", "blocks", "cascades"}) : 0),
           sram.number_or(0, "bytes_per_cycle", 0, 1e9),
           sram.integer_or(0, "banks", 0, 1 << 20),
-          sram.integer_or(0, "stream_bytes", 0, kMaxMemoryBytes)};
+          sram.integer_or(0, "stream_bytes", 0, kMaxMemoryBytes),
+          sram.has("prices_tiles") && sram.flag("prices_tiles")};
 }
 
 // The model has no use for these. Estimates report them.

@@ -1,7 +1,8 @@
 // The last stage of compilation, which fits a workload to one target. It runs when a program is first launched, since
 // only then are its sizes known, and so one executable serves every target. A plan changes time, never results.
 //
-// No choice here looks at a bandwidth or a clock. So a faster chip has the same plan, and is never slower.
+// Unless the target `prices_tiles`, no choice here looks at a bandwidth or a clock. So a faster chip has the same plan,
+// and is never slower.
 #pragma once
 
 #include "device_model/timing/cascades.h"
@@ -46,7 +47,8 @@ struct ChipPlan {
 
 // Two buffers for what changes from tile to tile, one for what does not, and the partial sums.
 double tile_footprint_bytes(const Step& step, const Tiling& tiling, const ChipPlan& plan);
-// The tiling that fits the tile area with the least DRAM traffic, and then with the fewest tiles.
+// The tiling that fits the tile area with the least DRAM traffic, and then with the fewest tiles. If the
+// target `prices_tiles`, a product gets the one with the least modelled time.
 Tiling choose_tiling(const Step& step, const Target& target, const ChipPlan& plan);
 
 // The result is verified.

@@ -210,6 +210,7 @@ bool share_plans(const Target& a, const Target& b) {
                     sram.keeps_weights, sram.tiles, sram.stream_bytes, target.dram.burst_bytes,
                     target.dram.command_bytes);
   };
+  if ((a.sram.prices_tiles || b.sram.prices_tiles) && a.json != b.json) return false;
   const auto on_one_engine = [](double first, double second) { return (first > 0) == (second > 0); };
   return shape(a) == shape(b) && std::ranges::equal(a.matrix.rates, b.matrix.rates, on_one_engine);
 }

@@ -229,6 +229,11 @@ std::vector<StepCost> price(const Workload& workload, const Target& target, cons
   return costs;
 }
 
+double tiled_seconds(const Step& step, const Tiling& tiling, const Target& target, const ChipPlan& plan) {
+  const StepPlan own{tiling};
+  return Beats(step, own, plan, target).sums().seconds;
+}
+
 double call_seconds(const Workload& workload, const Target& target) {
   const double rate = target.staging_bytes_per_second;
   return target.launch_seconds + (rate > 0 ? workload.staged_bytes / rate : 0);

@@ -17,6 +17,9 @@ struct StepCost : Cost {
 
 std::vector<StepCost> price(const Workload& workload, const Target& target, const ChipPlan& plan);
 
+// Of one step's beats alone, for comparing tilings.
+double tiled_seconds(const Step& step, const Tiling& tiling, const Target& target, const ChipPlan& plan);
+
 // What the host takes to start the program.
 double call_seconds(const Workload& workload, const Target& target);
 

@@ -6,11 +6,16 @@
 #include "device_model/isa/dims.h"
 #include "device_model/timing/chip_plan.h"
 #include "device_model/timing/commanded_beats.h"
+#include "device_model/timing/pricing.h"
 
 namespace npu::timing {
 namespace {
 
 constexpr double kSumBytes = 4;
+
+using Order = decltype(Tiling::order);
+constexpr std::array kOrders{Order{kBatch, kLines, kRows, kColumns, kDepth},
+                             Order{kBatch, kColumns, kLines, kRows, kDepth}};
 
 bool pads_taps(const Step& step, const Target& target) {
   const Target::Matrix& array = target.matrix;
@@ -116,9 +121,6 @@ std::optional<Tiling> search(const Step& step, Tiling tiling, const Extents& gra
 
   const Dims depths = splits(kDepth);
   const Dims widths = tiling.has_boxes && step.nest->has_whole_rows ? Dims{tiling.sizes[kColumns]} : splits(kColumns);
-  using Order = decltype(tiling.order);
-  constexpr std::array kOrders{Order{kBatch, kLines, kRows, kColumns, kDepth},
-                               Order{kBatch, kColumns, kLines, kRows, kDepth}};
   std::optional<Tiling> best;
   std::tuple<double, int64_t, int64_t> least{std::numeric_limits<double>::infinity(), 0, 0};
   for (const auto& [lines, rows] : row_splits(step, tiling, granules[kRows])) {
@@ -147,6 +149,40 @@ std::optional<Tiling> fitted(const Step& step, const Tiling& whole, const Target
     if (granules == kOnePoint) return std::nullopt;
     for (int64_t& granule : granules) granule = ceil_div(granule, 2);
   }
+}
+
+// The even splits, and the granule times each power of two.
+Dims fine_splits(int64_t size, int64_t granule) {
+  Dims extents = even_splits(size, granule);
+  for (int64_t extent = granule; extent < size; extent *= 2) {
+    if (std::ranges::count(extents, extent) == 0) extents.push_back(extent);
+  }
+  return extents;
+}
+
+// The least traffic is not always the least time. A layer that fits whole overlaps none of its transfers with its work,
+// and shallow tiles fill and drain the array too often.
+Tiling quickest(const Step& step, const Tiling& least_traffic, const Target& target, const ChipPlan& plan) {
+  Tiling best = least_traffic;
+  double least_seconds = tiled_seconds(step, best, target, plan);
+  const Dims widths = fine_splits(best.sizes[kColumns], target.matrix.columns);
+  const Dims depths = fine_splits(best.sizes[kDepth], target.matrix.rows);
+  Tiling trial = best;
+  for (const auto& [lines, rows] : row_splits(step, best, target.matrix.rows)) {
+    for (const int64_t columns : widths) {
+      for (const int64_t depth : depths) {
+        trial.tile = {least_traffic.tile[kBatch], rows, columns, depth, lines};
+        if (tile_footprint_bytes(step, trial, plan) > area_bytes(step, target, plan)) continue;
+        for (const Order& order : kOrders) {
+          trial.order = order;
+          // Rounding alone is no reason to move more bytes.
+          const double seconds = tiled_seconds(step, trial, target, plan);
+          if (seconds < least_seconds * (1 - 1e-9)) std::tie(least_seconds, best) = std::pair(seconds, trial);
+        }
+      }
+    }
+  }
+  return best;
 }
 
 }  // namespace
@@ -218,7 +254,10 @@ double tile_footprint_bytes(const Step& step, const Tiling& tiling, const ChipPl
 
 Tiling choose_tiling(const Step& step, const Target& target, const ChipPlan& plan) {
   if (step.nest && target.sram.tiles != Target::Tiles::kFlat) {
-    if (const std::optional<Tiling> found = fitted(step, whole_tiling(step, target, true), target, plan)) return *found;
+    if (const std::optional<Tiling> found = fitted(step, whole_tiling(step, target, true), target, plan)) {
+      const bool is_priced = target.sram.prices_tiles && step.kind == Step::Kind::kProduct;
+      return is_priced ? quickest(step, *found, target, plan) : *found;
+    }
   }
   const Tiling whole = whole_tiling(step, target, false);
   return fitted(step, whole, target, plan).value_or(Tiling{whole.sizes});

@@ -42,6 +42,20 @@ def save_npu(model, x, path, scheme=None):
     torch_npu.export(torch_npu.quantize(program, scheme, [x]).program if scheme else program, path)
 
 
+def through_tvm(model, x, path):
+    import torch
+    import tvm
+    from tvm.relax.frontend.torch import from_exported_program
+
+    import torch_npu.tvm
+
+    report = torch_npu.tvm.analyze(from_exported_program(torch.export.export(model, (x,))))
+    print(report, flush=True)
+    tvm.compile(report.module, "llvm").export_library(path)
+    main = tvm.relax.VirtualMachine(tvm.runtime.load_module(path), tvm.cpu())["main"]
+    return lambda: torch.from_dlpack(main(tvm.runtime.tensor(x.numpy()))[0])
+
+
 def prepare(runtime, model, x, scratch):
     """A function from nothing to the result on the host, starting from the input on the host."""
     import torch
@@ -75,6 +89,8 @@ def prepare(runtime, model, x, scratch):
         save_npu(model, x, path, runtime.partition(", ")[2])
         loaded = torch_npu.load(path)
         return lambda: loaded(x)
+    if runtime == "NPU from TVM":
+        return through_tvm(model, x, path + ".so")
     device = "npu" if runtime.startswith("NPU") else "cpu"
     model = model.to(device)
     if backend := BACKENDS.get(runtime):

@@ -82,6 +82,8 @@ PYTHON = {
     "torch_npu/quantization": ["torch_npu/timing"],
     "torch_npu/timing": ["torch_npu/deploy"],
     "torch_npu/_simulation": ["torch_npu/timing"],
+    "torch_npu/tvm/graph": ["torch_npu/timing"],
+    "torch_npu/tvm": ["torch_npu/tvm/graph", "torch_npu/_simulation"],
     "torch_npu/debugger/store": ["torch_npu/timing"],
     "torch_npu/debugger": ["torch_npu/debugger/store"],
     "torch_npu/debugger/qt": ["torch_npu/debugger"],
