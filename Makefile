@@ -17,6 +17,8 @@ QT_PACKAGES := libegl1 libgl1 libglib2.0-0 libdbus-1-3 libfontconfig1 fonts-deja
 # Exact, and installed first: an open range would let pip choose a newer release.
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 CONFIGURE := cmake -S . -B $(BUILD) -GNinja -DNPU_BUILD_EXTENSION=ON -DNPU_BUILD_TESTS=ON -DPython_EXECUTABLE=$(BIN)/python
+# pip installs a copy, which a rebuild would leave behind.
+LINK_RUNNER := ln -sf $(CURDIR)/torch_npu/sdk/bin/npu-run $(BIN)/npu-run
 CPP_FILES = $(shell find compiler csrc device_model examples tests -name '*.cpp' -o -name '*.c' -o -name '*.h')
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
@@ -24,7 +26,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .PHONY: build extension demo test recipes lint format bench fuzz clean system-packages configure
 
 # Only this target fetches ONNX Runtime's headers, and so builds its execution provider.
-build: configure
+build: $(VENV)/.developer configure
 	@grep -qs '^NPU_FETCH_ONNXRUNTIME:BOOL=ON' $(BUILD)/CMakeCache.txt || $(CONFIGURE) -DNPU_FETCH_ONNXRUNTIME=ON
 	cmake --build $(BUILD)
 
@@ -42,7 +44,7 @@ test: build
 	$(BIN)/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile tests/tensorflow
 
 # Three pretrained models, each quantised for the edge targets and run from C. CHIPS chooses among those.
-recipes: extension
+recipes: $(VENV)/.developer extension
 	for name in embedder detector speech; do $(BIN)/python examples/recipes/$$name.py $(CHIPS) || exit 1; done
 
 # The device model's and the driver's tests under ThreadSanitizer, and under AddressSanitizer with UBSan.
@@ -59,7 +61,7 @@ sanitized-%: system-packages
 # The RTL and its firmware, against the model. RTL_OPTIONS=--short takes fewer random cases, and does not synthesise.
 .PHONY: test-rtl
 test-rtl: SYSTEM_PACKAGES += verilator gcc-riscv64-unknown-elf yosys
-test-rtl: extension
+test-rtl: $(VENV)/.developer extension
 	$(BIN)/pip install --quiet '$(shell grep -o 'pythondata-cpu-vexriscv==[0-9a-z.]*' pyproject.toml)'
 	cmake --build $(BUILD) --target rtl_sequences rtl_layers
 	$(BIN)/python -m pytest tests/rtl -rsP --show-capture=stdout $(RTL_OPTIONS)
@@ -69,7 +71,7 @@ test-rtl: extension
 AARCH64 := $(CURDIR)/build/aarch64
 QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 test-aarch64: SYSTEM_PACKAGES += g++-aarch64-linux-gnu qemu-user
-test-aarch64: extension
+test-aarch64: $(VENV)/.developer extension
 	test -f $(AARCH64)/libraries/complete || tests/portability/fetch_aarch64_libraries.sh $(AARCH64)/libraries
 	cmake -S . -B $(AARCH64) -GNinja --toolchain cmake/aarch64.cmake -DCMAKE_PREFIX_PATH=$(AARCH64)/libraries/usr \
 	  -DNPU_BUILD_TESTS=ON -DNPU_EXTENSION_DIR=$(AARCH64)
@@ -95,7 +97,7 @@ fuzz-%: build/fuzz/seeds
 	cd build/fuzz && tests/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -timeout=20 -print_final_stats=1 seeds/$*
 
 .PHONY: build/fuzz/seeds
-build/fuzz/seeds: extension
+build/fuzz/seeds: $(VENV)/.developer extension
 	cmake -S . -B build/fuzz -GNinja -DNPU_BUILD_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) \
 	  -DNPU_SANITIZERS=address,undefined,fuzzer-no-link
 	cmake --build build/fuzz --target command_seeds fuzz_commands fuzz_package fuzz_npy
@@ -115,7 +117,7 @@ lint: build
 	$(BIN)/clang-tidy --quiet --checks=-performance-no-int-to-ptr csrc/riscv/*.c -- \
 	  --target=riscv32 -ffreestanding -I$(BUILD)/generated/hardware
 
-format: $(VENV)/.installed
+format: $(VENV)/.developer
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(CPP_FILES)
@@ -133,8 +135,14 @@ $(VENV)/.installed: pyproject.toml setup.py | system-packages
 	$(BIN)/pip install --quiet '$(TORCH)' 'setuptools>=77'
 	$(CONFIGURE) -DNPU_FETCH_ONNXRUNTIME=OFF
 	cmake --build $(BUILD) --target npu_extension
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[demo,test,bench,lint,tensorflow]'
-	ln -sf $(CURDIR)/torch_npu/sdk/bin/npu-run $(BIN)/npu-run
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[demo]'
+	$(LINK_RUNNER)
+	touch $@
+
+# The heavy extras, which the demo does without.
+$(VENV)/.developer: $(VENV)/.installed
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[test,bench,lint,tensorflow]'
+	$(LINK_RUNNER)
 	touch $@
 
 # Without apt, install a C++20 compiler, CMake and Ninja yourself; CMake fetches the libraries.
