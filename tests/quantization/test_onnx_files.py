@@ -106,11 +106,13 @@ def test_the_command_takes_a_saved_program_and_loses_nothing_on_bad_input(npu, t
     torch.export.save(torch.export.export(model, (x,)), source)
     np.save(tmp_path / "x.npy", x.numpy())
     np.savez(tmp_path / "other.npz", y=x.numpy())
+    (tmp_path / "damaged.npy").write_bytes((tmp_path / "x.npy").read_bytes().replace(b"(4, ", b"((4,"))
     assert npu(source, "--samples", tmp_path / "x.npy", "--target", "edge-tpu", "--scheme", "INT8")[0] == 0
     for arguments, message in [
         ([], "needs samples"),
         (["--samples", tmp_path / "other.npz"], "has the arrays ['y'], and the model takes ['input']"),
         (["--samples", __file__], "not a file of arrays"),
+        (["--samples", tmp_path / "damaged.npy"], "not a file of arrays"),
         (["-o", source], "would replace an input"),
         (["-o", tmp_path / "model.onnx"], "must end in .npu or .pt2"),
     ]:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -46,7 +47,7 @@ def _arrays(path: str) -> dict[str, Any]:
             return {"arr_0": loaded}
         with loaded:
             return {name: np.asarray(array) for name, array in loaded.items()}
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+    except (ValueError, EOFError, MemoryError, OverflowError, tokenize.TokenError, zipfile.BadZipFile, zlib.error):
         raise ValueError(f"{path} is not a file of arrays from numpy.save or numpy.savez") from None
 
 
