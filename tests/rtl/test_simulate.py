@@ -1,5 +1,6 @@
 """`npu simulate`, and programs that the compiler made."""
 
+import io
 import os
 import re
 import shlex
@@ -89,6 +90,81 @@ def test_what_the_rtl_lacks_is_named_and_run_by_the_model(npu):
     assert sum(run.place == "RTL" for _, run in result.layers) == 3
 
 
+class Pair(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Sequential(
+            nn.Conv2d(3, 7, (3, 2), (2, 1), (1, 2), (1, 2)), nn.ReLU6(), nn.Conv2d(7, 5, 3, 3, 4)
+        )
+        self.second = nn.Conv1d(5, 9, 5, 2, 3, 2)
+
+    def forward(self, image, signal):
+        return self.first(image), self.second(signal)
+
+
+def test_several_inputs_and_outputs_of_odd_and_dynamic_sizes(npu):
+    def inputs(batch):
+        return torch.randn(batch, 3, 17, 11), torch.randn(2, 5, 49)
+
+    program = torch.export.export(Pair().eval(), inputs(2), dynamic_shapes=({0: torch.export.Dim("n", max=9)}, None))
+    torch_npu.export(torch_npu.quantize(program, "int8", [inputs(2)], target="rtl-8x8").program, "m.npu")
+    given = inputs(3)
+    np.save("a.npy", given[0].numpy())
+    np.save("b.npy", given[1].numpy())
+    printed = npu("simulate m.npu -o y.npy a.npy b.npy -o z.npy")
+    assert len(re.findall(r" RTL +[\d,]+ .* same", printed)) == 3
+    assert "No layer" not in printed
+    for name, expected in zip(("y.npy", "z.npy"), torch_npu.load("m.npu")(*given), strict=True):
+        assert torch.equal(torch.from_numpy(np.load(name)), expected)
+
+
+@pytest.mark.parametrize(("smooth", "count"), [(True, 1), (False, 2)])
+def test_smoothing_takes_a_layer_off_the_rtl_as_the_guide_says(npu, smooth, count):
+    model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4)), torch.randn(64, 8)
+    with torch.no_grad():
+        model[0].bias[0] = 100
+        model[2].weight[:, 0] /= 100
+    program = torch.export.export(model.eval(), (x,))
+    torch_npu.export(torch_npu.quantize(program, "int8", [x], target="rtl-8x8", smooth=smooth).program, "m.npu")
+    np.save("x.npy", x.numpy())
+    assert len(re.findall(r" RTL +[\d,]+ .* same", npu("simulate m.npu x.npy"))) == count
+
+
+def test_a_product_outside_any_module_goes_by_its_own_op(npu):
+    class Square(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) @ x.T
+
+    save(Square(8, 8), torch.randn(5, 8))
+    printed = npu("simulate m.npu x.npy")
+    assert re.search(r"^mm +integer_convolution", printed, re.MULTILINE)
+    assert "::" not in printed
+
+
+def test_bfloat16_is_read_as_npu_run_reads_it(npu):
+    model, x = nn.ReLU(), torch.randn(3, 4).bfloat16()
+    torch_npu.export(torch.export.export(model, (x,)), "m.npu")
+    np.save("x.npy", np.asfortranarray(x.view(torch.int16).numpy().view("V2")))
+    npu("simulate m.npu x.npy -o y.npy")
+    assert torch.equal(torch.from_numpy(np.load("y.npy")), model(x).float())
+
+
+def test_an_index_out_of_range_is_one_line(npu):
+    save(nn.Embedding(20, 8), torch.tensor([3]), is_quantized=False)
+    np.save("x.npy", np.array([99]))
+    assert re.fullmatch(r"npu: .*index 99 is out of range.*", npu("simulate m.npu x.npy"))
+
+
+def test_outputs_are_saved_when_nobody_reads_the_table(npu, monkeypatch):
+    save(nn.Linear(20, 4), torch.randn(3, 20))
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb", buffering=0) as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", io.TextIOWrapper(pipe, write_through=True))
+        npu("simulate m.npu x.npy -o y.npy")
+    assert np.load("y.npy").shape == (3, 4)
+
+
 def test_a_wrong_chip_is_reported(npu, monkeypatch, patched):
     save(nn.Linear(20, 4), torch.randn(3, 20))
     spoilt = patched(tools.firmware_sources(), "driver.c", "word[1] = payload[1];", "word[1] = payload[1] ^ SPOIL;")
@@ -115,11 +191,13 @@ def test_a_product_of_integers_gives_its_bits_and_cycles():
 
 def test_bad_input_is_refused_and_leaves_no_file(npu, monkeypatch):
     save(nn.Linear(64, 64), torch.randn(8, 64), is_quantized=False)
-    assert "The RTL lacks products of floats" in npu("simulate m.npu x.npy")
+    assert "products of floats, so the model ran 1 layer.\nNo layer ran on the RTL" in npu("simulate m.npu x.npy")
     np.save("wide.npy", np.zeros((8, 65), np.float32))
     np.save("doubles.npy", np.zeros((8, 64)))
     np.save("words.npy", np.array(["a"]))
     Path("text.npy").write_text("1, 2")
+    Path("open.npy").write_bytes(Path("x.npy").read_bytes().replace(b"(8, ", b"((8,"))
+    Path("vast.npy").write_bytes(Path("x.npy").read_bytes().replace(b"), }" + b" " * 22, b"1" * 22 + b"), }"))
     before = sorted(os.listdir())
     for arguments, message in {
         "m.npu": "takes 1 input(s) (input), but 0 were given",
@@ -127,6 +205,11 @@ def test_bad_input_is_refused_and_leaves_no_file(npu, monkeypatch):
         "m.npu doubles.npy": "has dtype torch.float64",
         "m.npu words.npy": "words.npy is not a .npy file of numbers",
         "m.npu text.npy": "text.npy is not a .npy file of numbers",
+        "m.npu open.npy": "open.npy is not a .npy file of numbers",
+        "m.npu vast.npy": "vast.npy is not a .npy file of numbers",
+        "m.npu x.npy --waveform w.vcd -o /proc/y.npy": "/proc/y.npy",
+        "m.npu x.npy --waveform ''": "Is a directory",
+        "m.npu x.npy -o new/": "Is a directory",
         "m.npu none.npy": "none.npy",
         "x.npy x.npy": "x.npy",
         "m.npu x.npy --entry decode": "--entry: forward",
@@ -143,6 +226,11 @@ def test_bad_input_is_refused_and_leaves_no_file(npu, monkeypatch):
     monkeypatch.setattr(models, "MOST_TRACED_CYCLES", 100)
     assert "and the limit is 100" in npu("simulate m.npu x.npy --waveform w.vcd")
     assert sorted(os.listdir()) == before
+
+
+def test_an_old_verilator_is_named(npu, monkeypatch):
+    monkeypatch.setattr(tools, "_version", lambda program: "Verilator 4.038 2020-07-11\n")
+    assert "This is Verilator 4.038 2020-07-11, and 5 or later is needed" in npu("simulate m.npu x.npy")
 
 
 def test_missing_tools_are_named_with_their_command(npu, monkeypatch):

@@ -56,10 +56,8 @@ def main() -> object:
         settings, others = parser.parse_known_args(given[:end])
         return run.run(running, settings, others + given[end + 1 :])
     # A subcommand's list of arguments cannot otherwise follow its options.
-    is_generating = given[:1] == ["generate"]
-    settings = (
-        commands.choices["generate"].parse_intermixed_args(given[1:]) if is_generating else parser.parse_args(given)
-    )
+    has_list = given[:1] in (["generate"], ["simulate"])
+    settings = commands.choices[given[0]].parse_intermixed_args(given[1:]) if has_list else parser.parse_args(given)
     try:
         settings.perform(settings)
     except BrokenPipeError:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import tokenize
 from collections.abc import Callable
 
 import numpy as np
@@ -26,8 +27,10 @@ def _read_array(path: str) -> torch.Tensor:
     with open(path, "rb") as file:
         try:
             array = np.lib.format.read_array(file)
+            if array.dtype == np.dtype("V2"):  # NumPy has no bfloat16.
+                return torch.from_numpy(array.copy().view(np.int16)).view(torch.bfloat16)
             return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
-        except (ValueError, TypeError, EOFError, MemoryError, SyntaxError) as error:
+        except (ValueError, TypeError, EOFError, MemoryError, OverflowError, SyntaxError, tokenize.TokenError) as error:
             raise ValueError(f"{path} is not a .npy file of numbers: {error}") from None
 
 
@@ -35,21 +38,26 @@ def simulate(settings: argparse.Namespace) -> None:
     from torch_npu._simulation import board, models, tools
 
     check_outputs([settings.model, *settings.inputs], [*settings.output, settings.waveform])
+    for path in [*settings.output, settings.waveform]:
+        if path is not None:
+            drafts.check_writable(path)
     tools.require()
     case = models.Case(settings.model, [_read_array(path) for path in settings.inputs], settings.entry)
     if len(settings.output) > case.output_count:
         raise ValueError(f"{settings.model} has only {case.output_count} output(s)")
     with contextlib.ExitStack() as stack:
-        if settings.waveform:
+        if settings.waveform is not None:
             file = stack.enter_context(stack.enter_context(drafts.replacing(settings.waveform)).open("wb"))
             traced = board.start(waveform_descriptor=file.fileno())
             stack.callback(traced.end_waveform)
             result = case.simulate(traced, models.MOST_TRACED_CYCLES)
         else:
             result = case.simulate(board.start())
-    print(result)
-    for path, output in zip(settings.output, result.outputs.values(), strict=False):
-        with drafts.replacing(path) as draft, draft.open("wb") as file:
-            np.save(file, (output.float() if output.dtype == torch.bfloat16 else output).numpy())
-    if not result.agrees:
-        raise RuntimeError("the RTL and the emulator disagree")
+    try:
+        print(result)
+    finally:  # The table's reader may have left, as `head` does.
+        for path, output in zip(settings.output, result.outputs.values(), strict=False):
+            with drafts.replacing(path) as draft, draft.open("wb") as file:
+                np.save(file, (output.float() if output.dtype == torch.bfloat16 else output).numpy())
+        if not result.agrees:
+            raise RuntimeError("the RTL and the emulator disagree")

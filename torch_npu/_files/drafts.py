@@ -5,6 +5,7 @@ folder removes it.
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import re
@@ -77,6 +78,17 @@ def becoming(target: Path) -> Iterator[Path]:
         if target.exists():
             _copy_access(target, draft)
         draft.replace(target)
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raises now what ``replacing`` would raise after the work, as far as that is known without writing."""
+    target = Path(os.path.realpath(path))
+    with naming(path):
+        if target.is_dir() or os.fspath(path).endswith(os.sep):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if os.path.isfile(path) or not os.path.exists(path):
+            with _new_draft(target.parent, 0o600):
+                pass
 
 
 @contextlib.contextmanager

@@ -22,6 +22,12 @@ def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.contiguous().reshape(-1, 1).view(torch.uint8)
 
 
+def _without_rounding(ops: str) -> str:
+    """Of fused ops, those that the model had before it was quantised. If it had none, the last one."""
+    names = [name.rpartition("::")[2] for name in ops.split("+")]
+    return "+".join(name for name in names if "quantize_" not in name) or names[-1]
+
+
 @dataclass(frozen=True)
 class Simulation:
     layers: list[tuple[str, simulation.LayerRun]]
@@ -52,6 +58,8 @@ class Simulation:
         for lack in dict.fromkeys(run.lack for _, run in self.layers if run.lack):
             count = sum(run.lack == lack for _, run in self.layers)
             text.append(f"The RTL lacks {lack}, so the model ran {count} layer{'s' * (count > 1)}.")
+        if not on_rtl:
+            text.append("No layer ran on the RTL, so the outputs below say nothing about it.")
         text.append(f"With its firmware, the board ran for {self.board_cycles:,} cycles.")
         for name, output in self.outputs.items():
             count, differing = output.numel(), self.differing[name]
@@ -82,7 +90,10 @@ class Case:
                     f"input {each['name']!r} has dtype {tensor.dtype}, but must have {DTYPES[each['dtype']]}"
                 )
         model = deploy.Model(os.fsencode(path), 0)
-        self._expected = [x.cpu() for x in model.run([x.contiguous().to("npu:0") for x in inputs], self._index)]
+        try:
+            self._expected = [x.cpu() for x in model.run([x.contiguous().to("npu:0") for x in inputs], self._index)]
+        except IndexError as error:
+            raise ValueError(str(error).partition("\n")[0]) from None
 
     @property
     def output_count(self) -> int:
@@ -99,7 +110,7 @@ class Case:
         layers = []
         for run in runs:
             place = places.of(run.instruction, "convolution" in run.name or "matmul" in run.name)
-            layers.append((place.layer or place.op or f"instruction {run.instruction}", run))
+            layers.append((place.layer or _without_rounding(place.op) or f"instruction {run.instruction}", run))
         outputs, differing = {}, {}
         for declared, expected, result in zip(self._entry["outputs"], self._expected, results, strict=True):
             actual = torch.frombuffer(bytearray(result), dtype=expected.dtype) if result else expected

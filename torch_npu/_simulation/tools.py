@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -28,6 +29,8 @@ def require() -> None:
     needs = []
     if missing := [package for program, package in _PACKAGES.items() if not shutil.which(program)]:
         needs.append(f"On Debian or Ubuntu, run: sudo apt-get install --no-install-recommends {' '.join(missing)}")
+    if "verilator" not in missing and re.match(r"Verilator [34]\.", found := _version("verilator").strip()):
+        needs.append(f"This is {found}, and 5 or later is needed. Debian 12 and Ubuntu 24.04 have it.")
     if importlib.util.find_spec(_CORE) is None:
         needs.append('In a clone of the project, run: pip install ".[rtl]"')
     if needs:
