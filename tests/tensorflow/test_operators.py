@@ -111,6 +111,10 @@ CASES = {
     "no axes": (each("Sum Mean Max Min Prod", "input", axis=np.zeros(0, np.int32)), BOX),
     "integer reductions": (each("Sum Max Min Prod", "input", axis=1), integers(3, 4)),
     "positions": (lambda x: [tf.argmax(x, 1), tf.argmin(x, -1, tf.int32), *tf.math.top_k(x, 4)], integers(6, 9, low=7)),
+    "positions among NaNs": (
+        lambda x: [tf.argmax(x, 1), tf.argmin(x, 1), tf.argmax(x, 0)],
+        tf.constant([[1, np.nan, 3, 2], [np.nan, 1, 5, 0], [np.nan] * 4]),
+    ),
     "scans": (scans, BOX),
     "softmax": (each("Softmax LogSoftmax", "logits"), BOX),
     "sizes": (lambda x: [tf.shape(x), *tf.shape_n([x, x[0]], tf.int64), tf.size(x), tf.rank(x)], BOX),
@@ -281,3 +285,37 @@ def test_bad_inputs_get_tensorflows_own_error(function):
     traced = tf.function(function, input_signature=[tf.TensorSpec([None])], autograph=False)
     with pytest.raises(tf.errors.InvalidArgumentError):
         torch_npu.tensorflow.compile(traced)(tf.ones([3]))
+
+
+ROW, ROWS = floats(3), floats(2, 3)
+NOT_BROADCAST = {
+    "a sum": (lambda a, b: tf.add_n([a, b]), ROWS[:1], ROWS),
+    "a bias": (tf.nn.bias_add, ROWS, ROW[:1]),
+    "a choice": (lambda a, b: raw.Select(condition=a > 0, x=b, y=b), ROWS[:1], ROWS),
+    "bounds": (lambda a, b: raw.ClipByValue(t=a, clip_value_min=b, clip_value_max=b), ROW, ROWS),
+    "a label": (lambda a, b: tf.einsum("...j,...j->...", a, b), ROWS[:, :1], ROWS),
+    "a batch of matrices": (lambda a, b: raw.BatchMatMul(x=a, y=b), floats(1, 2, 2), floats(3, 2, 2)),
+    "a vector for a matrix": (lambda a, b: raw.BatchMatMulV2(x=a, y=b), ROWS, ROW),
+    "a batch of indices": (lambda x, i: tf.gather(x, i, axis=2, batch_dims=2), floats(2, 3, 2), [[[0]] * 2] * 3),
+    "channels": (lambda x, w: tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME"), floats(1, 3, 3, 2), floats(1, 1, 4, 1)),
+    "an empty vector": (lambda a, b: tf.concat([a, b], 0), ROW[:0], ROWS),
+    "counts": (tf.tile, ROW, [2, 2]),
+    "a filling": (tf.fill, [2, 3], ROW),
+    "paddings": (tf.pad, ROWS, [[1, 1]]),
+    "a slice": (tf.slice, ROWS, [1], [1]),
+    "a negative size": (tf.broadcast_to, ROWS, [-1, 3]),
+    "a negative piece": (lambda x, lengths: tf.split(x, lengths, num=2), ROW, [5, -2]),
+    "a negative k": (tf.math.top_k, ROWS, -1),
+    "an axis twice": (tf.reduce_sum, ROWS, [0, 0]),
+    "a wide band": (tf.linalg.band_part, ROWS, 9, 0),
+}
+
+
+@pytest.mark.parametrize("case", NOT_BROADCAST.values(), ids=NOT_BROADCAST)
+def test_shapes_that_only_aten_would_take_are_refused(case):
+    inputs = [tf.convert_to_tensor(each) for each in case[1:]]
+    signature = [tf.TensorSpec(None, each.dtype) for each in inputs]
+    traced = tf.function(lambda *given: case[0](*given), input_signature=signature, autograph=False)
+    for function in (traced, torch_npu.tensorflow.compile(traced)):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            function(*inputs)

@@ -1,13 +1,12 @@
 """Ops that work on each element by itself."""
 
-import functools
 import math
 from typing import Any
 
 import tensorflow as tf
 
 from torch_npu.tensorflow.arrays import Array, Known
-from torch_npu.tensorflow.operators.table import Call, floats, lowers, supports
+from torch_npu.tensorflow.operators.table import Call, floats, lowers, same_shape, supports
 
 _SELU = (1.6732632423543772, 1.0507009873554805)  # Its alpha and its scale.
 
@@ -59,8 +58,6 @@ def _zero_where_zero(test: Array, value: Array) -> Array:
 
 
 _FORMULAS: dict[str, Any] = {
-    "AddN": lambda *terms: functools.reduce(lambda total, term: total + term, terms),
-    "ClipByValue": lambda x, least, most: x.op("minimum", most).op("maximum", least),
     "Div": lambda a, b: a / b if a.dtype.is_floating else a.op("div.Tensor_mode", b, "trunc"),
     "DivNoNan": lambda a, b: _zero_where_zero(b, a / b),
     # TensorFlow rounds the quotient of floats first, where Python and PyTorch do not.
@@ -108,6 +105,22 @@ def _multiply(call: Call, a: Array, b: Array) -> Array:
     return a * b
 
 
+@lowers("AddN")
+def _sum(call: Call, total: Array, *terms: Array) -> Array:
+    for term in terms:
+        same_shape(total.shape, term.shape)
+        total += term
+    return total
+
+
+@lowers("ClipByValue")
+def _clip(call: Call, x: Array, least: Array, most: Array) -> Array:
+    for bound in (least, most):
+        if bound.rank:
+            same_shape(x.shape, bound.shape)
+    return x.op("minimum", most).op("maximum", least)
+
+
 @lowers("LeakyRelu")
 def _leaky_relu(call: Call, x: Array) -> Array:
     return x.op("leaky_relu", call["alpha"])
@@ -122,12 +135,17 @@ def _cast(call: Call, x: Array) -> Array:
 
 @lowers("BiasAdd")
 def _bias_add(call: Call, x: Array, bias: Array) -> Array:
+    supports(x.rank >= 2, "its input has no axis of channels")
+    same_shape([x.shape[-1 if call["data_format"] == "NHWC" else 1]], bias.shape)
     return x + (bias if call["data_format"] == "NHWC" else bias.reshape([-1] + [1] * (x.rank - 2)))
 
 
 @lowers("Select")
 def _select(call: Call, condition: Array, then: Array, otherwise: Array) -> Array:
     """A vector chooses whole rows."""
+    same_shape(then.shape, otherwise.shape)
+    if condition.rank:
+        same_shape(condition.shape, then.shape[:1] if condition.rank == 1 else then.shape)
     if condition.rank == 1:
         condition = condition.reshape(condition.shape + [1] * (then.rank - 1))
     return condition.where(then, otherwise)

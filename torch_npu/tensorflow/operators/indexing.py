@@ -7,12 +7,14 @@ import tensorflow as tf
 from torch_npu.tensorflow import sizes
 from torch_npu.tensorflow.arrays import Array
 from torch_npu.tensorflow.operators.control import read_variable
-from torch_npu.tensorflow.operators.table import Call, lowers, supports
+from torch_npu.tensorflow.operators.table import Call, lowers, same_shape, supports
 from torch_npu.tensorflow.sizes import Size
 
 
 @lowers("Slice")
 def _slice(call: Call, x: Array, starts: Array, lengths: Array) -> Array:
+    for vector in (starts, lengths):
+        same_shape(vector.shape, [x.rank])
     for axis, (size, start, given) in enumerate(zip(x.shape, starts.sizes(), lengths.sizes(), strict=True)):
         length = size - start if given == -1 else given
         sizes.require("ge", sizes.lesser(start, length), 0, "a start or a length is negative")
@@ -57,6 +59,7 @@ def _gather(x: Array, indices: Array, axis: int, batch_axes: int) -> Array:
     batch_axes += indices.rank * (batch_axes < 0)
     supports(0 <= batch_axes <= axis, "its axis is among the batch's")
     shape, picked = x.shape, indices.shape[batch_axes:]
+    same_shape(shape[:batch_axes], indices.shape[:batch_axes])
     if batch_axes == 0:
         found = x.op("index_select", axis, indices.reshape([indices.count]))
     else:
@@ -99,5 +102,7 @@ def _one_hot(call: Call, indices: Array, depth: Array, on: Array, off: Array) ->
 @lowers("MatrixBandPart")
 def _band(call: Call, x: Array, given_below: Array, given_above: Array) -> Array:
     below, above = given_below.integer(), given_above.integer()
+    for count, axis in ((below, -2), (above, -1)):
+        sizes.require("le", count, x.shape[x.axis(axis)], "its band is wider than the matrix")
     x = x if below < 0 else x.op("triu", -below)
     return x if above < 0 else x.op("tril", above)

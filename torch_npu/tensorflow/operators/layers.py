@@ -6,7 +6,7 @@ import tensorflow as tf
 from torch_npu.tensorflow import sizes
 from torch_npu.tensorflow.arrays import Array, Known
 from torch_npu.tensorflow.operators.shapes import pad
-from torch_npu.tensorflow.operators.table import Call, floats, lowers, supports
+from torch_npu.tensorflow.operators.table import Call, floats, lowers, of_rank, same_shape, supports
 from torch_npu.tensorflow.sizes import Size
 
 
@@ -14,11 +14,26 @@ from torch_npu.tensorflow.sizes import Size
 def _product(call: Call, a: Array, b: Array) -> Array:
     flags = ("transpose_a", "transpose_b") if call.node.op == "MatMul" else ("adj_x", "adj_y")
     supports(a.dtype == b.dtype == call.node.types[0][0], "its factors and its result differ in type")
+    supports(min(a.rank, b.rank) >= 2, "a factor is not a matrix")
+    if call.node.op == "MatMul":
+        a, b = of_rank(a, 2), of_rank(b, 2)
+    elif call.node.op == "BatchMatMul":
+        same_shape(a.shape[:-2], b.shape[:-2])
     a, b = (x.op("transpose.int", -1, -2) if call[flag] else x for x, flag in zip((a, b), flags, strict=True))
     return a.op("matmul", b)
 
 
-lowers("Einsum")(lambda call, *factors: call.builder.call("einsum", call["equation"], factors))
+@lowers("Einsum")
+def _einsum(call: Call, *factors: Array) -> Array:
+    """TensorFlow broadcasts only the axes of an ellipsis."""
+    result, lengths = call.builder.call("einsum", call["equation"], factors), dict[str, Size]()
+    for labels, factor in zip(call["equation"].partition("->")[0].split(","), factors, strict=True):
+        first, _, last = labels.partition("...")
+        shape = factor.shape
+        for label, size in zip(first + last, shape[: len(first)] + shape[len(shape) - len(last) :], strict=True):
+            if lengths.setdefault(label, size) is not size:
+                same_shape([lengths[label]], [size])
+    return result
 
 
 class _Window:
@@ -38,12 +53,16 @@ class _Window:
         return rest
 
     def channels_first(self, x: Array) -> Array:
-        return floats(x).permute(*self._order)
+        return of_rank(floats(x), self._rank).permute(*self._order)
+
+    def channels(self, x: Array) -> Size:
+        return of_rank(x, self._rank).shape[self._order[1]]
 
     def restored(self, x: Array) -> Array:
         return x.permute(*map(self._order.index, range(self._rank)))
 
     def lengths(self, shape: list[Size]) -> list[Size]:
+        supports(len(shape) == self._rank, f"an input has the rank {len(shape)}, not {self._rank}")
         return [shape[axis] for axis in self._order[2:]]
 
     def padding(self, lengths: list[Size], kernel: list[int]) -> list[tuple[Size, Size]]:
@@ -70,6 +89,7 @@ def _outputs_first(filters: Array) -> Array:
 def _convolution(call: Call, x: Array, filters: Array) -> Array:
     window, kernel = _Window(call), _kernel(filters)
     if call.node.op == "DepthwiseConv2dNative":
+        same_shape([window.channels(x)], filters.shape[-2:-1])
         filters = filters.reshape([*kernel, 1, -1])
     image, none = window.channels_first(x), [0] * len(kernel)
     groups = sizes.fixed(image.shape[1]) // max(sizes.fixed(filters.shape[-2]), 1)

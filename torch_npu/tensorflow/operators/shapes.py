@@ -6,16 +6,25 @@ import tensorflow as tf
 
 from torch_npu.tensorflow import sizes
 from torch_npu.tensorflow.arrays import Array, Known
-from torch_npu.tensorflow.operators.table import Call, lowers, supports
+from torch_npu.tensorflow.operators.table import Call, lowers, of_rank, same_shape, supports
 from torch_npu.tensorflow.sizes import Size
 
 
 def _size_list(given: Array) -> list[Size]:
+    supports(given.rank <= 1, "its sizes are not a vector")
     found = given.sizes()
     return found if isinstance(found, list) else [found]
 
 
-def _pairs(given: Array) -> list[tuple[Size, Size]]:
+def _lengths(given: Array) -> list[Size]:
+    """ATen gives -1 a meaning."""
+    for size in (found := _size_list(given)):
+        sizes.require("ge", size, 0, "a size is negative")
+    return found
+
+
+def _pairs(given: Array, count: int) -> list[tuple[Size, Size]]:
+    same_shape(given.shape, [count, 2])
     pairs = [(before, after) for before, after in given.sizes()]
     for size in itertools.chain(*pairs):
         sizes.require("ge", size, 0, "a padding is negative")
@@ -53,12 +62,17 @@ def _ensure_shape(call: Call, x: Array) -> Array:
 lowers("Reshape")(lambda call, x, shape: x.reshape(_size_list(shape)))
 lowers("ExpandDims")(lambda call, x, axis: x.op("unsqueeze", x.axis(axis.integer(), extra=1)))
 lowers("Transpose")(lambda call, x, order: x.permute(*order.integers()))
-lowers("BroadcastTo")(lambda call, x, shape: x.op("expand", _size_list(shape)))
-lowers("Fill")(lambda call, shape, value: value.op("expand", _size_list(shape)))
-lowers("Tile")(lambda call, x, counts: x.op("repeat", _size_list(counts)))
+lowers("BroadcastTo")(lambda call, x, shape: x.op("expand", _lengths(shape)))
+lowers("Fill")(lambda call, shape, value: of_rank(value, 0).op("expand", _lengths(shape)))
+lowers("Tile")(lambda call, x, counts: of_rank(x, len(_size_list(counts))).op("repeat", _size_list(counts)))
 lowers("ReverseV2")(lambda call, x, axes: x.op("flip", axes.integers()))
 lowers("Pack")(lambda call, *pieces: call.builder.call("stack", pieces, call["axis"]))
-lowers("ConcatV2")(lambda call, *inputs: call.builder.call("cat", inputs[:-1], inputs[-1].integer()))
+
+
+@lowers("ConcatV2")
+def _join(call: Call, *inputs: Array) -> Array:
+    *pieces, axis = inputs
+    return call.builder.call("cat", [of_rank(each, pieces[0].rank) for each in pieces], axis.integer())
 
 
 @lowers("Squeeze")
@@ -79,6 +93,8 @@ def _unpack(call: Call, x: Array) -> list[Array]:
 
 def _split(x: Array, axis: int, lengths: list[Size]) -> list[Array]:
     *starts, total = itertools.accumulate(lengths, initial=0)
+    for length in lengths:
+        sizes.require("ge", length, 0, "the length of a piece is negative")
     sizes.require("eq", total, x.shape[axis], "the pieces do not make up the axis")
     return [x.narrow(axis, start, length) for start, length in zip(starts, lengths, strict=True)]
 
@@ -104,7 +120,7 @@ def _range(call: Call, start: Array, end: Array, step: Array) -> Array:
 
 @lowers("Pad PadV2")
 def _pad(call: Call, x: Array, given: Array, value: Array | None = None) -> Array:
-    pairs, number = _pairs(given), 0 if value is None else value.sizes()
+    pairs, number = _pairs(given, x.rank), 0 if value is None else value.sizes()
     if x.rank == 4 and pairs[0] == pairs[3] == (0, 0):  # In this form a convolution takes it over.
         return pad(x.permute(0, 3, 1, 2), pairs[1:3], number).permute(0, 2, 3, 1)
     return pad(x, pairs, number)
@@ -113,7 +129,7 @@ def _pad(call: Call, x: Array, given: Array, value: Array | None = None) -> Arra
 @lowers("MirrorPad")
 def _mirror(call: Call, x: Array, given: Array) -> Array:
     skipped = int(call["mode"] == "REFLECT")
-    for axis, (before, after) in enumerate(_pairs(given)):
+    for axis, (before, after) in enumerate(_pairs(given, x.rank)):
         if (before, after) != (0, 0):
             length = x.shape[axis]
             sizes.require("le", sizes.greater(before, after) + skipped, length, "the padding is longer than the axis")
@@ -125,7 +141,7 @@ def _mirror(call: Call, x: Array, given: Array) -> Array:
 @lowers("DepthToSpace SpaceToDepth")
 def _shuffle(call: Call, x: Array) -> Array:
     supports(call["data_format"] == "NHWC", "its channels are not last")
-    (batch, height, width, depth), block = x.shape, call["block_size"]
+    (batch, height, width, depth), block = of_rank(x, 4).shape, call["block_size"]
     if call.node.op == "DepthToSpace":
         split = [batch, height, width, block, block, depth // (block * block)]
         joined = [batch, height * block, width * block, split[-1]]
@@ -140,7 +156,7 @@ def _space_to_batch(call: Call, x: Array, given: Array, paddings: Array) -> Arra
     """TensorFlow puts this pair of ops around a dilated convolution."""
     blocks = given.integers()
     count = len(blocks)
-    x = pad(x, _pairs(paddings) + [(0, 0)] * (x.rank - 1 - count))
+    x = pad(x, _pairs(paddings, count) + [(0, 0)] * (x.rank - 1 - count))
     batch, rest = x.shape[0], x.shape[1 + count :]
     outer = [size // block for size, block in zip(x.shape[1:], blocks, strict=False)]
     x = x.reshape([batch, *itertools.chain(*zip(outer, blocks, strict=True)), *rest])
@@ -157,7 +173,7 @@ def _batch_to_space(call: Call, x: Array, given: Array, crops: Array) -> Array:
     pairs = [(count + 1 + axis, axis) for axis in range(count)]
     lengths = [size * block for size, block in zip(outer, blocks, strict=True)]
     x = x.permute(count, *itertools.chain(*pairs), *range(2 * count + 1, x.rank)).reshape([-1, *lengths, *rest])
-    for axis, (before, after) in enumerate(_pairs(crops)):
+    for axis, (before, after) in enumerate(_pairs(crops, count)):
         sizes.require("le", before + after, lengths[axis], "it crops more than the axis has")
         x = x.narrow(axis + 1, before, lengths[axis] - before - after)
     return x

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from torch_npu._C import compiler as native
+from torch_npu.tensorflow import sizes
 from torch_npu.tensorflow.arrays import Array, Builder, Value
 from torch_npu.tensorflow.graph import Graph, Node
+from torch_npu.tensorflow.sizes import Size
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,18 @@ def supports(condition: object, reason: str) -> None:
 
 def floats(x: Array) -> Array:
     supports(x.dtype.is_floating, f"it is lowered only for floats, not for {x.dtype.name}")
+    return x
+
+
+def same_shape(a: Sequence[Size], b: Sequence[Size]) -> None:
+    """For where ATen would broadcast, and TensorFlow does not."""
+    supports(len(a) == len(b), f"its inputs have the ranks {len(a)} and {len(b)}")
+    for first, second in zip(a, b, strict=True):
+        sizes.require("eq", first, second, "the sizes of its inputs differ")
+
+
+def of_rank(x: Array, rank: int) -> Array:
+    supports(x.rank == rank, f"an input has the rank {x.rank}, not {rank}")
     return x
 
 
