@@ -142,6 +142,28 @@ def test_a_layer_that_trains_by_default_is_told_not_to():
         np.testing.assert_array_equal(torch_npu.tensorflow.compile(model)(x), x)
 
 
+def test_a_model_of_several_arguments_is_told_not_to_train():
+    class Pair(keras.Model):
+        def call(self, a, b, training=True):
+            return tf.nn.dropout(a + b, 0.5) if training else a + b
+
+    compiled, x = torch_npu.tensorflow.compile(Pair()), tf.ones([2, 8])
+    for result in (compiled(x, x), compiled(a=x, b=x), compiled(x, x, training=None)):
+        np.testing.assert_array_equal(result, 2 * x)
+
+
+@pytest.mark.parametrize("flag", [True, 1, np.True_, tf.constant(True)])
+def test_training_is_refused_however_it_is_asked_for(flag):
+    def function(x, training=False):
+        return x
+
+    for given in (function, tf.function(function), layers.Dropout(0.5)):
+        compiled = torch_npu.tensorflow.compile(given)
+        for args, kwargs in (((flag,), {}), ((), {"training": flag})):
+            with pytest.raises(NotImplementedError, match="training=True"):
+                compiled(tf.ones([2]), *args, **kwargs)
+
+
 def test_training_is_refused():
     model = keras.Sequential([keras.Input((3,)), layers.Dense(1)])
     compiled, x = torch_npu.tensorflow.compile(model), tf.ones([2, 3])

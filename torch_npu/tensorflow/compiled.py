@@ -1,10 +1,12 @@
 """What ``compile`` returns."""
 
+import inspect
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
 import tensorflow as tf
 import torch
 
@@ -23,7 +25,15 @@ def _is_keras_layer(given: object) -> bool:
     return "keras" in sys.modules and isinstance(given, sys.modules["keras"].Layer)
 
 
-def _traceable(given: Any) -> Any:
+def _positional_names(given: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(given.call if _is_keras_layer(given) else given).parameters.values()
+    except (TypeError, ValueError):  # It is not callable, or is not written in Python.
+        return []
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+def _traceable(given: Any, positional_names: list[str]) -> Any:
     if isinstance(given, tf.types.experimental.PolymorphicFunction | tf.types.experimental.ConcreteFunction):
         return given
     if isinstance(given, torch.nn.Module) and not _is_keras_layer(given):
@@ -35,12 +45,20 @@ def _traceable(given: Any) -> Any:
     if (backend := sys.modules["keras"].backend.backend()) != "tensorflow":
         raise ValueError(f"Keras is using {backend}. Set KERAS_BACKEND=tensorflow before it is imported.")
 
-    def forward(inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def forward(inputs: Any = None, *others: Any, **kwargs: Any) -> Any:
+        args = () if inputs is None and not others else (inputs, *others)
         # As in `predict`. Some layers, such as RandomFlip, train unless they are told not to.
-        return given(inputs, *args, **(kwargs if args else {"training": False} | kwargs))
+        is_told = "training" in positional_names[: len(args)]
+        return given(*args, **(kwargs if is_told else kwargs | {"training": False}))
 
     forward.__name__ = given.name
     return tf.function(forward)
+
+
+def _is_true(flag: Any) -> bool:
+    """A tensor of data may have that name too."""
+    is_scalar = isinstance(flag, int) or getattr(flag, "shape", None) == ()
+    return is_scalar and bool(np.asarray(flag) == 1)
 
 
 class CompiledFunction:
@@ -48,7 +66,8 @@ class CompiledFunction:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         check_available()
-        self._function = _traceable(function)
+        self._positional_names = _positional_names(function)
+        self._function = _traceable(function, self._positional_names)
         self._weights = transfers.Weights(torch.device("npu", npu.current_device()))
         self._plans: dict[Any, stages.Plan] = {}
         self._report = TensorFlowReport()
@@ -59,7 +78,8 @@ class CompiledFunction:
             raise RuntimeError("A function that is compiled for the NPU cannot be traced. Compile its caller instead.")
         if private_tensorflow.is_tape_recording():
             raise NotImplementedError(f"{_NO_TRAINING}, and a GradientTape is recording. Call the original under it.")
-        if kwargs.get("training") is True:
+        training = (dict(zip(self._positional_names, args, strict=False)) | kwargs).get("training")
+        if _is_true(training):
             raise NotImplementedError(f"{_NO_TRAINING}, and this call has training=True.")
         function = concrete = self._function
         if isinstance(function, tf.types.experimental.PolymorphicFunction):
