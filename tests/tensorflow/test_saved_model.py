@@ -48,6 +48,22 @@ def test_inputs_and_outputs_keep_their_names_and_share_a_batch(save, npu, capsys
     torch.testing.assert_close((count, total), (torch.tensor(5).int(), x @ torch.arange(6.0).view(3, 2) + 1))
 
 
+def test_numbered_inputs_and_outputs_are_in_the_order_of_their_numbers(save, tmp_path):
+    folder = save(only=(lambda w, *given: [-x for x in given], {f"x{index}": ROWS for index in range(12)}))
+    torch_npu.export(folder, tmp_path / "m.npu")
+    results = torch_npu.load(tmp_path / "m.npu")(*(torch.full((1, 3), float(index)) for index in range(12)))
+    assert [-each[0, 0].item() for each in results] == list(range(12))
+
+
+def test_a_size_that_only_seems_dynamic_may_be_fixed(save, tmp_path):
+    def shrink(_, x):
+        return tf.image.resize(tf.reshape(x, [tf.shape(x)[0], -1, 1, 1]), [1, 1])
+
+    torch_npu.export(save(only=(shrink, {"x": ROWS})), tmp_path / "m.npu")
+    x = torch.randn(5, 3)
+    np.testing.assert_allclose(torch_npu.load(tmp_path / "m.npu")(x), shrink(None, x.numpy()))
+
+
 def test_an_input_may_have_a_first_axis_of_its_own(save, npu):
     folder = save(only=(lambda w, x, y: tf.concat([x, y], 0), {"x": ROWS, "y": ROWS}))
     assert npu("compile", folder / "saved_model.pb", "--dim", "y[0]=1:4", "--dim", "batch=2") == 0
@@ -106,6 +122,9 @@ def test_an_assertion_is_kept(save, tmp_path):
         (lambda w, x: tf.cond(x[0, 0] > 0, lambda: x, lambda: x[:, 1:]), ROWS, [], "different shapes"),
         (lambda w, x: tf.while_loop(lambda y: y[0, 0] < 9, lambda y: [y + 1], [x])[0], ROWS, [], "the data decides"),
         (lambda w, x: tf.gradients(x * x, x)[0], ROWS, [], "only for inference"),
+        (lambda w, x: tf.RaggedTensor.from_row_splits(x[0], [0, 3], validate=False), ROWS, [], "ragged or sparse"),
+        (lambda w, x: tf.squeeze(x), ROWS, [], "Give batch one size"),
+        (lambda w, x: tf.image.resize(x, [4, 4]), tf.TensorSpec([None, None, 3, 1]), [], "Give x[1] one size"),
         (lambda w, x: x, tf.TensorSpec(None), [], "'x' has no rank"),
         (lambda w, x: x, tf.TensorSpec([], tf.string), [], "the NPU has no string"),
         (lambda w, x: x, ROWS, ["--dim", "rows=2"], "no dimension 'rows'. It has 'batch'"),
@@ -123,4 +142,8 @@ def test_a_damaged_model_is_refused_and_none_is_overwritten(save, npu):
     assert "would replace a part" in npu("compile", graph.parent, "-o", graph)
     graph.write_bytes(graph.read_bytes()[:100])
     assert "TensorFlow cannot load it" in npu("compile", graph.parent)
+    graph.write_bytes(b"")
+    assert "holds no model" in npu("compile", graph.parent)
+    graph.unlink()
+    assert "but no saved_model.pb" in npu("compile", graph.parent)
     assert "call export(folder)" in npu("compile", "model.keras")

@@ -24,6 +24,8 @@ def compile_if_saved_model(settings: argparse.Namespace) -> bool:
             raise ValueError("--signature is for a folder with a saved_model.pb")
         if Path(settings.program).suffix.lower() in (".keras", ".h5"):
             raise ValueError("a Keras file needs Keras to run. Load it, call export(folder), and compile that folder")
+        if (Path(settings.program) / "variables" / "variables.index").is_file():
+            raise ValueError(f"{settings.program} has the variables of a SavedModel, but no saved_model.pb")
         return False
     if given := [name for name in _OTHERS if getattr(settings, name) not in (None, False)]:
         raise ValueError(f"--{given[0].replace('_', '-')} is not for a SavedModel")

@@ -1,8 +1,10 @@
 """Writes a signature of a SavedModel as a ``.npu`` file."""
 
 import importlib.metadata
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +19,7 @@ from torch_npu._source import Source
 from torch_npu._text.tables import printable
 from torch_npu.tensorflow import graph, operators, transfers
 from torch_npu.tensorflow.arrays import Array, Builder, Held, Known, NotYetKnownError, Value, torch_dtype
-from torch_npu.tensorflow.sizes import Formula, Size, operand_of
+from torch_npu.tensorflow.sizes import Formula, Size, example_of, noting_fixed, operand_of
 from torch_npu.tensorflow.walk import DEPENDS_ON_DATA, NO_LOWERING, Walk
 
 _DEFAULT_SIGNATURE = "serving_default"
@@ -26,6 +28,21 @@ _DEFAULT_SIGNATURE = "serving_default"
 class _Verdict(NamedTuple):
     subject: str
     refusal: str
+
+
+class _Recording(NamedTuple):
+    recorder: native.Recorder
+    refused: list[_Verdict]
+    fixed: dict[graph.Node, list[Size]]  # The sizes that each op cannot leave open.
+
+
+def _subject(node: graph.Node) -> str:
+    return f"{node.name.rpartition('>')[2]} ({node.op})"
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    """TensorFlow numbers a list's items, and output_2 comes before output_10."""
+    return sorted(names, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name))
 
 
 class _File:
@@ -74,11 +91,17 @@ class _Signature:
         try:
             self._model = tf.saved_model.load(os.fspath(folder))  # It owns the variables.
         except Exception as error:  # A damaged folder gives errors of many kinds.
-            raise ValueError(f"TensorFlow cannot load it: {str(error).strip().partition(chr(10))[0]}") from error
+            reason = str(error).strip().partition("\n")[0]
+            if "there are 0 MetaGraphs" in reason:
+                reason = "its saved_model.pb holds no model. It may be empty, or a bare GraphDef."
+            raise ValueError(f"TensorFlow cannot load it: {reason}") from error
         self._function = _choose(self._model.signatures, name)
         self._graph = graph.flatten(self._function.graph, Source())
         graph.refuse_training(self._graph)
         self._specs: dict[str, tf.TensorSpec] = dict(sorted(self._function.structured_input_signature[1].items()))
+        for label, each in (*self._specs.items(), *self._function.structured_outputs.items()):
+            if not isinstance(each, tf.TensorSpec | tf.Tensor):
+                raise ValueError(f"Its {label!r} is ragged or sparse, and a file takes and gives only dense tensors.")
         self._axes = {name: self._named_axes(name, spec, given) for name, spec in self._specs.items()}
         found = {
             axis: bounds.Dimension(axis, index == 0)
@@ -104,7 +127,9 @@ class _Signature:
             sizes[name] = (
                 least if least == most else Formula(recorder, recorder.variable(name, least, most, example), example)
             )
-        for place, (name, spec) in zip(self._graph.inputs, self._specs.items(), strict=False):
+        places = dict(zip(self._specs, self._graph.inputs, strict=False))
+        for name in _in_order(places):
+            place, spec = places[name], self._specs[name]
             shape = [sizes[self._meanings[axis].name] if isinstance(axis, str) else axis for axis in self._axes[name]]
             try:
                 ref = recorder.input(
@@ -114,7 +139,7 @@ class _Signature:
                 raise ValueError(f"Its input {name!r} cannot be on the device: {refusal}.") from None
             file.inputs[place] = ref, shape
 
-    def record(self, ranges: bounds.Ranges) -> tuple[native.Recorder, list[_Verdict]]:
+    def record(self, ranges: bounds.Ranges) -> _Recording:
         flat, function = self._graph, self._function
         file = _File(dict(zip(flat.inputs[len(self._specs) :], function.captured_inputs, strict=True)))
         builder = Builder(file, native.Recorder())
@@ -123,26 +148,49 @@ class _Signature:
             name: builder.array(Held(name, given.dtype))
             for name, given in zip(flat.inputs, function.graph.inputs, strict=True)
         }
-        walk, refused = Walk(builder), []
+        walk, refused, fixed = Walk(builder), [], dict[graph.Node, list[Size]]()
         for node in flat.nodes:
             try:
                 if all(name in values for name in node.inputs):
-                    values |= walk.visit(node, [values[name] for name in node.inputs], flat)
+                    with noting_fixed(fixed.setdefault(node, [])):
+                        values |= walk.visit(node, [values[name] for name in node.inputs], flat)
                 elif node.op not in operators.TABLE:
                     raise native.Refusal(operators.why_missing(node) or NO_LOWERING)
             except (native.Refusal, NotYetKnownError) as error:
-                refused.append(_Verdict(f"{node.name.rpartition('>')[2]} ({node.op})", str(error) or DEPENDS_ON_DATA))
-        for name, place in zip(sorted(function.structured_outputs), () if refused else flat.outputs, strict=False):
+                refused.append(_Verdict(_subject(node), str(error) or DEPENDS_ON_DATA))
+        places = dict(zip(sorted(function.structured_outputs), flat.outputs, strict=False))
+        for name in () if refused else _in_order(places):
             try:
-                result = values[place]
+                result = values[places[name]]
                 assert isinstance(result, Array)
                 builder.recorder.module.output(name, result.ref, [])
             except native.Refusal as refusal:
                 refused.append(_Verdict(f"the output {name!r}", str(refusal)))
-        return builder.recorder, refused
+        return _Recording(builder.recorder, refused, fixed)
 
     def survey(self, ranges: bounds.Ranges) -> list[_Verdict]:
-        return self.record(ranges)[1]
+        return self.record(ranges).refused
+
+    def refuse_false_ranges(self, ranges: bounds.Ranges, recording: _Recording) -> None:
+        """The file would claim a range, and take only the size at which it was recorded."""
+        suspects = [node for node, each in recording.fixed.items() if any(isinstance(x, Formula) for x in each)]
+        names = [name for name, (least, most, _) in ranges.items() if least < most]
+        groups = [*([name] for name in names), names] if suspects else []  # Some can only change together.
+        for group, (times, more) in itertools.product(groups, ((2, 0), (1, 1), (1, -1))):
+            tried = dict(ranges)
+            for name in group:
+                least, most, example = ranges[name]
+                size = min(max(example * times + more, least), most)
+                tried[name] = size, size, size
+            other = self.record(tried)
+            for node in () if other.refused else suspects:
+                if [*map(example_of, recording.fixed[node])] != [*map(example_of, other.fixed[node])]:
+                    raise RuntimeError(
+                        printable(
+                            f"{_subject(node)} needs a size that cannot be dynamic. Give {' and '.join(group)} one "
+                            "size, with --dim or dimensions=."
+                        )
+                    )
 
 
 def _refusal(folder: Path, ranges: bounds.Ranges, refused: list[_Verdict]) -> str:
@@ -164,9 +212,10 @@ def write(
     producer = f"torch_npu {importlib.metadata.version('torch-npu-emulator')}, from TensorFlow {tf.__version__}"
 
     def bake(ranges: bounds.Ranges) -> None:
-        recorder, refused = signature.record(ranges)
+        recorder, refused, _ = recording = signature.record(ranges)
         if refused:
             raise RuntimeError(_refusal(folder, ranges, refused))
+        signature.refuse_false_ranges(ranges, recording)
         native.bake([("forward", recorder.module, "")], os.fsencode(draft), npu.current_device(), producer, source_map)
 
     with drafts.replacing(path) as draft, examples.explaining_refusals():

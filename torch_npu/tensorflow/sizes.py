@@ -1,7 +1,9 @@
 """Sizes that a compiled file leaves open until it runs."""
 
+import contextlib
+import contextvars
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from torch_npu._C import compiler as native
@@ -81,6 +83,21 @@ def require(relation: str, a: Size, b: Size, message: str) -> None:
         holds.recorder.call("_assert_scalar", [holds.operand, message])
 
 
+_fixed: contextvars.ContextVar[list[Size] | None] = contextvars.ContextVar("fixed", default=None)
+
+
+@contextlib.contextmanager
+def noting_fixed(noted: list[Size]) -> Iterator[None]:
+    token = _fixed.set(noted)
+    try:
+        yield
+    finally:
+        _fixed.reset(token)
+
+
 def fixed(size: Size) -> int:
+    """A formula may well have the same value for all inputs."""
+    if (noted := _fixed.get()) is not None:
+        noted.append(size)
     require("eq", size, example_of(size), "a size that cannot be dynamic")
     return example_of(size)
