@@ -2,6 +2,7 @@
 
 import collections
 import json
+import queue
 import random
 import subprocess
 import sys
@@ -226,6 +227,66 @@ def test_side_effects_are_found_and_never_repeated(capsys):
     assert names["value"] == ["np.random.rand", "random.random", "time.time"]
     assert (CALLS - before, log, capsys.readouterr().out) == (1, [1], "tracing\n")
     assert [each.agrees for each in found.parity] == [None]
+
+
+def test_an_effect_under_another_name_is_found_and_not_repeated():
+    first, second, waiting = [], [], queue.Queue()
+
+    def note(given):
+        given.append(1)
+
+    def renamed(x):
+        same = first
+        same.append(1)
+        return x
+
+    with report() as found:
+        for function in (renamed, lambda x: note(second) or x, lambda x: waiting.put(1) or x):
+            tf.function(function, autograph=False)(ONE)
+    assert (first, second, waiting.qsize()) == ([1], [1], 1)
+    assert {each.name for each in found.frozen} == {"same.append", "given.append", "waiting.put"}
+
+
+def test_a_librarys_file_is_not_written_again(tmp_path):
+    path = tmp_path / "log"
+
+    def appends(x):
+        subprocess.run(["sh", "-c", f"echo a >> {path}"], check=True)
+        return x
+
+    def rewrites(x):
+        path.write_text(path.read_text() + "b")
+        return x
+
+    with report() as found:
+        tf.function(appends)(ONE), tf.function(rewrites)(ONE)
+    assert (path.read_text(), [each.agrees for each in found.parity]) == ("a\nb", [None, None])
+
+
+def test_a_branch_that_only_eager_mode_takes_has_no_effect():
+    total, log, settings = tf.Variable(0.0), [], {"counts": False, "logs": False}
+
+    @tf.function
+    def function(x):
+        if settings["counts"]:
+            total.assign_add(1.0)
+        if settings["logs"]:
+            log.append(1)
+        return x
+
+    with report() as found:
+        function(ONE)
+        settings["counts"] = True
+        function(ONE)
+        settings.update(counts=False, logs=True)
+        function(ONE)
+    assert (total.numpy(), log, [each.agrees for each in found.parity]) == (0, [], [True, None, None])
+
+
+def test_a_report_without_parity_forbids_it_to_the_others():
+    with report() as outer, report(parity=False):
+        tf.function(anything)(ONE)
+    assert outer.parity == []
 
 
 def test_the_effects_of_an_inner_function_that_is_traced_already_are_not_repeated():

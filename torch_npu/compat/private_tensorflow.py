@@ -1,11 +1,13 @@
 """What the TensorFlow front end needs of TensorFlow's private parts. Importing this imports TensorFlow."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.function.trace_type import default_types
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.autograph.impl import api as autograph
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import (
@@ -14,12 +16,17 @@ from tensorflow.python.eager.polymorphic_function import (
     polymorphic_function,
     tracing_compilation,
 )
+from tensorflow.python.framework import op_def_registry
 
 not_recording = record.stop_recording
 
 
 def is_stateful(op: tf.Operation) -> bool:
     return bool(op._is_stateful)
+
+
+def is_stateful_type(op: str) -> bool:
+    return bool(getattr(op_def_registry.get(op), "is_stateful", False))
 
 
 def called_graph(caller: tf.Graph, name: str) -> tf.Graph:
@@ -121,13 +128,14 @@ def watch(
     on_trace: Callable[[Any, Any, Callable[[], Any]], Any],
     on_choice: Callable[[Any], None],
     on_conversion: Callable[[Any, dict[tuple[str, int], tuple[str, int]]], None],
+    on_op: Callable[[str], None],
 ) -> Iterator[None]:
     """TensorFlow counts traces, but tells nobody of them.
 
     ``on_call(function, proceed, args, kwargs)`` stands in for each call of a ``tf.function``, and
     ``on_trace(function type, options, proceed)`` for each trace. ``on_choice`` is given the concrete function that was
     found or made for a call. ``on_conversion`` is given each function that AutoGraph rewrites, with the line that each
-    new line came from.
+    new line came from. ``on_op`` is given the type of each op that is about to run eagerly.
     """
 
     def call(original: Any, args: Any, kwargs: Any) -> Any:
@@ -151,7 +159,13 @@ def watch(
         on_conversion(args[0], lines)
         return converted
 
+    def run_op(place: int, original: Any, args: Any, kwargs: Any) -> Any:
+        on_op(tf.compat.as_str(args[place]))
+        return original(*args, **kwargs)
+
     with (
+        _wrapped(pywrap_tfe, "TFE_Py_FastPathExecute", functools.partial(run_op, 1)),
+        _wrapped(pywrap_tfe, "TFE_Py_Execute", functools.partial(run_op, 2)),
         _wrapped(polymorphic_function.Function, "__call__", call),
         _wrapped(tracing_compilation, "_create_concrete_function", trace),
         _wrapped(tracing_compilation, "_maybe_define_function", choose),

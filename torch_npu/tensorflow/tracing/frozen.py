@@ -11,6 +11,7 @@ import functools
 import inspect
 import io
 import logging
+import queue
 import reprlib
 import sys
 import zlib
@@ -29,18 +30,10 @@ from torch_npu.tensorflow.tracing.statements import Piece, Scope, pieces_by_line
 _MISSING = object()
 _MAX_ITEMS = 1000
 _CONTAINERS = (list, dict, set, collections.deque)
+_MUTABLE = (*_CONTAINERS, bytearray, np.ndarray, queue.Queue, queue.SimpleQueue)
 _MUTATORS = {
-    "add",
-    "append",
-    "appendleft",
-    "clear",
-    "extend",
-    "insert",
-    "pop",
-    "popleft",
-    "remove",
-    "setdefault",
-    "update",
+    *("add", "append", "appendleft", "clear", "discard", "extend", "extendleft", "fill", "get_nowait", "insert"),
+    *("pop", "popitem", "popleft", "put", "put_nowait", "remove", "reverse", "rotate", "setdefault", "sort", "update"),
 }
 _VARYING = ("datetime", "numpy.random", "random", "_random", "secrets", "time", "uuid")
 _VALUE_ADVICE = "If it is to change, keep it in a tf.Variable, or pass it as a tensor."
@@ -134,6 +127,7 @@ class Observer:
         self._files = functools.cache(pieces_by_line)
         self._seen: set[tuple[Piece, int]] = set()
         self._running: set[Scope] = set()
+        self._outside: dict[int, object] = {}  # What it has read and did not make, which may get another name.
 
     @contextlib.contextmanager
     def observing(self) -> Iterator[None]:
@@ -144,14 +138,20 @@ class Observer:
         finally:
             sys.settrace(earlier)
 
+    def _is_exempt(self) -> bool:
+        """What runs eagerly meanwhile, as a layer's ``build`` does, is meant to run once."""
+        return bool(tf.executing_eagerly())
+
+    def _obstruct(self, reason: str) -> None:
+        self.findings.obstacle = reason
+
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         return None if places.is_installed(frame.f_code.co_filename) else self._on_line
 
     def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
         line = frame.f_code.co_filename, frame.f_lineno
         filename, lineno = self._lines.get(line, line)
-        # What runs eagerly meanwhile, as a layer's `build` does, is meant to run once.
-        if event != "line" or places.is_installed(filename) or places.is_generated(filename) or tf.executing_eagerly():
+        if event != "line" or places.is_installed(filename) or places.is_generated(filename) or self._is_exempt():
             return self._on_line
         for piece in self._files(filename).get(lineno, ()):
             key = piece, id(frame.f_locals.get("self"))
@@ -170,18 +170,21 @@ class Observer:
                         return cell  # type: ignore[no-any-return]
         return None
 
-    def _root(self, name: str, scope: Scope | None, frame: FrameType) -> tuple[Callable[[], object], bool] | None:
-        """How to read a name that was not made by this trace, and whether it is a parameter."""
+    def _reader(self, name: str, scope: Scope | None, frame: FrameType) -> Callable[[], object] | None:
+        """How to read a name that was not made by this trace."""
         while scope is not None and name not in scope.assigned | scope.parameters:
             scope = scope.outer
         if scope is None:
             namespace = frame.f_globals
-            return lambda: namespace.get(name, vars(builtins).get(name, _MISSING)), False
+            return lambda: namespace.get(name, vars(builtins).get(name, _MISSING))
         if scope in self._running and name in scope.assigned:
             return None
         value = frame.f_locals.get(name, _MISSING)
+        # Such a parameter is in the signature, or else the caller's line has been examined for it.
+        if scope in self._running and (isinstance(value, (*_CONTAINERS, tuple, tf.Tensor)) or _fingerprint(value)):
+            return None
         cell = self._cell(name, value)
-        return (lambda: value if cell is None else cell.cell_contents), scope in self._running
+        return lambda: value if cell is None else cell.cell_contents
 
     def _examine(self, piece: Piece, frame: FrameType, filename: str) -> None:
         def add(node: ast.expr, kind: str, reason: str, advice: str, old: str | None = None) -> Frozen:
@@ -198,7 +201,7 @@ class Observer:
             )
             self.findings.entries.append(entry)
             if old is None and name != "print":
-                self.findings.obstacle = f"{name} would run again"
+                self._obstruct(f"{name} would run again")
             return entry
 
         called = {node.func: node for node in piece.nodes if isinstance(node, ast.Call)}
@@ -207,24 +210,28 @@ class Observer:
             if node in inner or not isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
                 continue
             inner.update(chain := _chain(node))
-            if not isinstance(chain[0], ast.Name) or (root := self._root(chain[0].id, piece.scope, frame)) is None:
+            if not isinstance(chain[0], ast.Name):
                 continue
-            read, is_parameter = root
+            read = self._reader(chain[0].id, piece.scope, frame)
+            is_alias = read is None
+            if read is None:
+                if len(chain) == 1 or id(frame.f_locals.get(chain[0].id, _MISSING)) not in self._outside:
+                    continue
+                read = functools.partial(frame.f_locals.get, chain[0].id)
             values = _follow(read(), chain)
-            # Such a parameter is in the signature, or else the caller's line has been examined for it.
-            if is_parameter and (isinstance(values[0], (*_CONTAINERS, tuple, tf.Tensor)) or _fingerprint(values[0])):
-                continue
+            if values[-1] is not _MISSING:
+                self._outside[id(values[-1])] = values[-1]
             if not isinstance(node.ctx, ast.Load):
                 if values[0] is not _MISSING or len(chain) == 1:
                     add(node, "side effect", "is set only while tracing", _STATE_ADVICE)
             elif node in called and (effect := _effect_of_call(node, values)):
                 add(node, *effect)
                 if any(each.arg == "file" for each in called[node].keywords):
-                    self.findings.obstacle = "it prints to a file"
+                    self._obstruct("it prints to a file")
             elif isinstance(values[-1], Iterator) and not isinstance(values[-1], io.IOBase):
                 if not _module_of(values[-1]).startswith("tensorflow."):
                     add(node, "side effect", "advances only while tracing", "Use an iterator of tf.data.")
-            elif not any(map(_is_library, values)):
+            elif not is_alias and not any(map(_is_library, values)):
                 found = [index for index, value in enumerate(values) if _fingerprint(value) is not None]
                 if found:
                     value, path = values[found[-1]], chain[: found[-1] + 1]
@@ -245,7 +252,7 @@ def _effect_of_call(callee: ast.expr, values: list[object]) -> tuple[str, str, s
         return "side effect", "runs only while tracing", _OUTPUT_ADVICE
     if isinstance(owner, io.IOBase | logging.Logger) or owner is logging:
         return "side effect", "runs only while tracing", _OUTPUT_ADVICE
-    if isinstance(owner, _CONTAINERS) and getattr(callee, "attr", None) in _MUTATORS:
+    if isinstance(owner, _MUTABLE) and getattr(callee, "attr", None) in _MUTATORS:
         return "side effect", "runs only while tracing", _STATE_ADVICE
     if any(module == name or module.startswith(f"{name}.") for module in modules for name in _VARYING):
         return "value", "is called only while tracing, so every call has the same result", _DRAW_ADVICE

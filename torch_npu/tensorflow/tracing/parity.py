@@ -1,10 +1,5 @@
 """Runs the Python of a ``tf.function`` eagerly, and compares the result with its graph's."""
 
-import contextlib
-import io
-import sys
-import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,31 +8,11 @@ import tensorflow as tf
 from torch_npu._source import Source
 from torch_npu.compat import private_tensorflow
 from torch_npu.tensorflow import graph
+from torch_npu.tensorflow.tracing import guard
 
 _RTOL, _ATOL = 1e-3, 1e-4
 _HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 _PATIENCE_SECONDS = 30
-_HARMLESS = ("Assert", "ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
-
-
-class _TooSlow(BaseException):
-    """No `except Exception` of the function's may catch it."""
-
-
-@contextlib.contextmanager
-def _within(seconds: float) -> Iterator[None]:
-    """A loop that takes a graph a second can take eager mode an hour."""
-    earlier, deadline = sys.getprofile(), time.monotonic() + seconds
-
-    def check(*event: object) -> None:
-        if time.monotonic() > deadline:
-            raise _TooSlow
-
-    sys.setprofile(check)
-    try:
-        yield
-    finally:
-        sys.setprofile(earlier)
 
 
 def obstacle_in(concrete: Any) -> str | None:
@@ -46,7 +21,8 @@ def obstacle_in(concrete: Any) -> str | None:
         nodes = graph.flatten(concrete.graph, Source()).all_nodes()
     except ValueError:
         return "it is nested too deeply"
-    found = next((node.op for node in nodes if node.is_stateful and not node.bodies and node.op not in _HARMLESS), None)
+    stateful = (node.op for node in nodes if node.is_stateful and not node.bodies)
+    found = next((op for op in stateful if not guard.is_harmless(op)), None)
     return found and f"its {found} would run again"
 
 
@@ -75,7 +51,7 @@ def compare(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result
         private_tensorflow.canonical_arguments(function, args, kwargs),
     )
     try:
-        with private_tensorflow.not_recording(), contextlib.redirect_stdout(io.StringIO()), _within(_PATIENCE_SECONDS):
+        with private_tensorflow.not_recording(), guard.guarding(_PATIENCE_SECONDS):
             returned = function.python_function(*args, **kwargs)
         eager, traced = (tf.nest.flatten(each, expand_composites=True) for each in (returned, result))
         if len(eager) != len(traced):
@@ -83,8 +59,8 @@ def compare(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result
         for index, pair in enumerate(zip(eager, traced, strict=True)):
             if difference := _difference(*pair):
                 return False, f"eager mode and the graph differ in result {index}: {difference}"
-    except _TooSlow:
-        return None, f"not compared, as eager mode took over {_PATIENCE_SECONDS} seconds"
+    except guard.Stopped as reason:
+        return None, f"not compared, as {reason}"
     except Exception as error:  # The graph has run, so the program goes on.
         return False, f"eager mode raises {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    return True, "eager mode and the graph agree"
+    return True, "its Python was run again, and eager mode and the graph agree"

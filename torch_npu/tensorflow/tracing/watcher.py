@@ -16,11 +16,11 @@ from torch_npu.compat import private_tensorflow as private
 from torch_npu.reporting import entries, listeners
 from torch_npu.reporting.report import TensorFlowReport
 from torch_npu.tensorflow import places
-from torch_npu.tensorflow.tracing import frozen, parity, retraces
+from torch_npu.tensorflow.tracing import frozen, guard, parity, retraces
 
 _TENSORFLOW_PREFIX = os.path.dirname(tf.__file__) + os.sep
 _TRACED_EARLIER = "it calls a function that was traced before the report began"
-_wanting_parity: list[bool] = []  # One for each report that is open.
+_wanting_parity: list[bool] = []  # One for each report that is open. Any of them may forbid it.
 
 
 class _Thread(threading.local):
@@ -116,6 +116,10 @@ class _Watcher:
                 traced.is_compared = False
                 listeners.publish(dataclasses.replace(watched.entry, new=now))
 
+    def on_op(self, op: str) -> None:
+        if self._thread.is_comparing:
+            guard.check_op(op)
+
     def on_call(self, function: Any, proceed: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._thread.is_comparing:
             return function.python_function(*args, **kwargs)
@@ -123,7 +127,7 @@ class _Watcher:
         result = proceed()
         concrete, self._thread.chosen = self._thread.chosen, None
         traced = None if concrete is None else self._traced.get(concrete)
-        if traced is None or traced.is_compared or not any(_wanting_parity) or not tf.executing_eagerly():
+        if traced is None or traced.is_compared or not all(_wanting_parity) or not tf.executing_eagerly():
             return result
         traced.is_compared = True
         agrees: bool | None = None
@@ -142,7 +146,7 @@ class _Watcher:
 
 def _watch() -> contextlib.AbstractContextManager[None]:
     watcher = _Watcher()
-    return private.watch(watcher.on_call, watcher.on_trace, watcher.on_choice, watcher.on_conversion)
+    return private.watch(watcher.on_call, watcher.on_trace, watcher.on_choice, watcher.on_conversion, watcher.on_op)
 
 
 _shared_watch = listeners.SharedWatch(_watch)
