@@ -253,6 +253,8 @@ def test_bad_arguments_are_named(module_of):
         torch_npu.tvm.offload(tvm.IRModule())
     with pytest.raises(ValueError, match=r"no size named 'batch'\. It has: rows"):
         torch_npu.tvm.offload(module, dimensions={"batch": (1, 2)})
+    with pytest.raises(TypeError, match="dimensions must map"):
+        torch_npu.tvm.offload(module, dimensions=[(1, 2)])
     for given in (4, (0, 4), (5, 4), (1, 2.5)):
         with pytest.raises(ValueError, match="range of 'rows'"):
             torch_npu.tvm.offload(module, dimensions={"rows": given})

@@ -43,6 +43,8 @@ def elementwise(x, n):
         op.logical_not(x > other),
         op.where(n > divisor, x, other),
     )
+    yield from (f(op.astype(n, "float32"), const(0.1)) for f in (op.floor_divide, op.floor_mod))
+    yield op.clip(x, 1.0, -1.0)
     yield from (op.astype(x * const(3.0), "int8"), op.astype(n, "bool"), op.astype(n, "int64"))
 
 
@@ -80,6 +82,8 @@ def windows(x, n):
         yield op.image.resize2d(x, (10, 4), coordinate_transformation_mode=coordinates)
     nearest = {"method": "nearest_neighbor", "coordinate_transformation_mode": "asymmetric", "rounding_method": "floor"}
     yield from (op.image.resize2d(x, size, **nearest) for size in ((14, 12), (10, 4)))
+    strip = op.reshape(op.strided_slice(line, [2], [0], [22]), [2, 4, 1, 22])
+    yield from (op.image.resize2d(strip, size, **nearest) for size in ((3, 94), (1, 22 * 41)))
 
 
 def reductions(x, n):
@@ -129,6 +133,15 @@ def test_operators_give_what_tvm_gives(family, module_of, agrees_with_tvm):
     agrees_with_tvm(report, module, (IMAGE, INTEGERS))
 
 
+def test_heads_may_share_their_keys(module_of, compiled):
+    """TVM's own code gets this wrong for a batch, so it is given the keys once for each head."""
+    key = weight(2, 5, 1, 6)
+    repeated = const(key.value.numpy().repeat(7, 2))
+    ours = compiled(torch_npu.tvm.offload(module_of(lambda x: nn.attention(x, key, key), IMAGE)))
+    theirs = compiled(module_of(lambda x: nn.attention(x, repeated, repeated), IMAGE))
+    np.testing.assert_allclose(ours(IMAGE), theirs(IMAGE), 1e-4, 1e-5)
+
+
 def test_every_converter_is_tested(module_of):
     module = module_of(lambda x, n: tuple(y for family in FAMILIES for y in family(x, n)), IMAGE, INTEGERS)
     assert set(CONVERTERS) - {op_name(binding.value) for binding in bindings(module["main"])} == set()
@@ -147,6 +160,11 @@ def test_every_converter_is_tested(module_of):
         (lambda x: nn.attention(x, *[weight(2, 5, 7, 6)] * 2, causal_mask="BottomRight"), "bottom right"),
         (lambda x: nn.conv2d(x, weight(4, 4, 1, 1), out_layout="NCHW2c"), "blocked layout, NCHW2c"),
         (lambda x: op.image.resize2d(x, (9, 9), method="cubic"), "cubic"),
+        (lambda x: nn.attention(x, x, x, causal_mask="Top"), "causal mask is Top"),
+        (lambda x: nn.avg_pool2d(x, 2, 1, 2), "nothing but padding"),
+        (lambda x: nn.max_pool2d(x, 2, 1, 2, dilation=8), "nothing but padding"),
+        (lambda x: op.arange(0.5, 5.5, 1.5, "int32"), "counts in floats"),
+        (lambda x: op.dequantize(const([2**30]), const(0.5), const(2**30 + 1)), "have a zero point"),
         (lambda x: op.cumsum(x, 1, exclusive=True), "exclusive"),
         (lambda x: op.take(x, const([9], "int64"), 1, mode="nan"), "mode is nan"),
     ],

@@ -133,6 +133,21 @@ def test_a_broken_schedule_is_refused(name, change, problem, layer):
         lowering.Lowering(calls, layer._form, layer.sram_bytes)
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "problem"),
+    [
+        ('"int32", scope="global.sram"', '"int32"', "needs sums to be in SRAM"),
+        ('"int32", scope="global.sram"', '"int8", scope="global.sram"', "sums has the wrong type"),
+        ("x: T.Buffer((24, 32)", "x: T.Buffer((48, 32)", "changes the shapes"),
+    ],
+)
+def test_an_edited_function_must_keep_its_buffers(right, wrong, problem, layer):
+    text = layer.schedule(Tiling(8, 8, 16)).mod["main"].script()
+    assert layer.lower(tvm.script.from_source(text)).passes == 12
+    with pytest.raises(ValueError, match=problem):
+        layer.lower(tvm.script.from_source(text.replace(right, wrong)))
+
+
 def test_bad_schedules_and_inputs_are_named(layer, sized):
     with pytest.raises(ValueError, match="'product' is not tensorised"):
         layer.lower(layer.function)
@@ -142,6 +157,10 @@ def test_bad_schedules_and_inputs_are_named(layer, sized):
         layer.schedule(Tiling(7, 8, 8))
     with pytest.raises(ValueError, match="double is a tuple"):
         layer.schedule(Tiling(8, 8, 8, double="x"))
+    with pytest.raises(TypeError, match="Expected a Tiling"):
+        layer.schedule((8, 8, 8))
+    with pytest.raises(TypeError, match="Expected a layer"):
+        search(layer.function)
     with pytest.raises(ValueError, match="takes int8 of the shape"):
         layer.run(X.T)
     large = sized(1024, 1024, 1024)

@@ -4,7 +4,7 @@ import tvm
 from tvm import relax
 
 from torch_npu.timing import targets
-from torch_npu.tvm.graph import linking, merging, normalising, partition, regions
+from torch_npu.tvm.graph import guarding, linking, merging, normalising, partition, regions
 from torch_npu.tvm.graph.expressions import op_name
 from torch_npu.tvm.graph.report import Rejection, Report
 from torch_npu.tvm.graph.sizes import Dimensions, Sizes, check_dimensions
@@ -52,6 +52,8 @@ def analyze(
     for variable, function in partitioned.functions_items():
         if linking.is_region(function):
             del linked[variable]
+    for name, own in sizes.items():
+        linked = guarding.guard(linked, name, own)
     if symbols := sorted({symbol for linker in linkers.values() for symbol in linker.symbols}):
         others = (linked.attrs or {}).get("external_mods") or []
         linked = linked.with_attr("external_mods", [*others, linking.launchers(symbols)])

@@ -51,7 +51,7 @@ class Linker(relax.PyExprMutator):
 
     def _launch(self, region: regions.Region, call: relax.Call) -> Expr:
         recorder = region.record(self._sizes, list(call.args))
-        results = list(call.ty.fields) if isinstance(call.ty, relax.TupleType) else call.ty
+        results = list(region.result.ty.fields) if isinstance(call.ty, relax.TupleType) else region.result.ty
         content = regions.bake(recorder.module)
         self.symbols.append(f"npu_region_{hashlib.sha256(content).hexdigest()[:32]}")
         file = relax.const(np.frombuffer(content, np.uint8))

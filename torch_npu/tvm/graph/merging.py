@@ -9,6 +9,7 @@ from collections.abc import Container
 import tvm
 from tvm import relax
 
+from torch_npu.tvm.graph import ordering
 from torch_npu.tvm.graph.expressions import Expr
 
 _MATCH_CAST = "npu.hidden.match_cast"
@@ -48,7 +49,14 @@ class _Hider(relax.PyExprMutator):
             if isinstance(block, relax.DataflowBlock) and not block.same_as(function.body.blocks[-1]):
                 blocks.append(relax.BindingBlock(list(map(self._fence, _outputs(block)))))
         body = relax.SeqExpr(blocks, self.visit_expr(function.body.body))
-        return relax.Function(function.params, body, function.ret_ty, function.is_pure, function.attrs)
+        # The passes must see where each size comes from, even if that is a cast that is now hidden.
+        sizes = [
+            x
+            for each in ordering.new_sizes(function).values()
+            for x in each
+            if not any(map(x.same_as, function.params))
+        ]
+        return relax.Function([*function.params, *sizes], body, function.ret_ty, function.is_pure, function.attrs)
 
     def _fence(self, output: relax.Var) -> relax.VarBinding:
         later = relax.Var(f"{output.name}_later", output.ty)
@@ -98,5 +106,6 @@ def merge(module: tvm.IRModule, name: str, taken: Container[str], fusions: list[
             regions[variable.name_hint] = builder.add_func(region.without_attr("global_symbol"), f"{name}_npu")
     module = builder.get()
     main = _Restorer(module, hider.hidden, regions).visit_expr(merged["main"])
-    module[name] = relax.Function(main.params, main.body, main.ret_ty, original.is_pure, original.attrs)
+    parameters = main.params[: len(original.params)]
+    module[name] = relax.Function(parameters, main.body, original.ret_ty, original.is_pure, original.attrs)
     return module

@@ -5,7 +5,8 @@ import itertools
 import tvm
 from tvm import relax, tirx
 
-from torch_npu.tvm.graph.expressions import Expr, are_equal, has_shape, op_name, shape_of
+from torch_npu.tvm.graph import ordering
+from torch_npu.tvm.graph.expressions import Expr, are_equal, bindings, has_shape, op_name, shape_of
 from torch_npu.tvm.graph.sizes import Sizes
 
 _MARK = "_npu"
@@ -13,9 +14,11 @@ _MARK = "_npu"
 
 @relax.expr_functor.mutator
 class _Normaliser(relax.PyExprMutator):
-    def __init__(self, module: tvm.IRModule, sizes: Sizes) -> None:
+    def __init__(self, module: tvm.IRModule, function: relax.Function, sizes: Sizes) -> None:
         super().__init__(module)
         self._analyzer = sizes.analyzer
+        # A copy matters if something may write to it, or to its source.
+        self._drops_copies = function.is_pure and not any(map(ordering.is_in_place, bindings(function)))
 
     def _definition(self, value: Expr) -> Expr:
         found = self.builder_.lookup_binding(value) if isinstance(value, relax.Var) else None
@@ -29,7 +32,7 @@ class _Normaliser(relax.PyExprMutator):
         source, name = self._definition(item.tuple_value), op_name(self._definition(item.tuple_value))
         if isinstance(source, relax.Tuple):
             return source.fields[item.index]
-        if name == "nn.dropout" and item.index == 0:
+        if name == "nn.dropout" and item.index == 0 and self._drops_copies:
             return source.args[0]
         if name == "nn.batch_norm" and item.index == 0 and not source.attrs.training and source.args[0].ty.ndim > 0:
             return _scaled_and_shifted(source)
@@ -49,9 +52,13 @@ class _Normaliser(relax.PyExprMutator):
         if not name or not call.args or not has_shape(call.args[0]):
             return call
         x = call.args[0]
-        if name in ("broadcast_to", "reshape") and isinstance(call.args[1], relax.ShapeExpr):
+        if name in ("broadcast_to", "reshape") and isinstance(call.args[1], relax.ShapeExpr) and self._drops_copies:
             return x if are_equal(shape_of(x), list(call.args[1].values)) else call
-        if name == "matmul" and op_name(weight := self._definition(call.args[1])) == "broadcast_to":
+        if (
+            name == "matmul"
+            and op_name(weight := self._definition(call.args[1])) == "broadcast_to"
+            and self._drops_copies
+        ):
             # PyTorch repeats a linear layer's weight for each of a batch, if the input is not contiguous.
             matrix = weight.args[0]
             if has_shape(matrix) and has_shape(weight) and matrix.ty.ndim == 2:
@@ -61,7 +68,26 @@ class _Normaliser(relax.PyExprMutator):
         if name == "strided_slice" and not call.attrs.assume_inbound and self._is_inside(call):
             axes, firsts, ends, *steps = (list(operand.fields) for operand in call.args[1:])
             return relax.op.strided_slice(x, axes, firsts, ends, *steps, assume_inbound=True)
-        return call
+        return self._clamped(call) if has_loose_ends(call) and has_shape(call) else call
+
+    def _clamped(self, call: relax.Call) -> Expr:
+        """The same slice with its ends inside the tensor, if their signs are known."""
+        axes, firsts, ends, *steps = (list(operand.fields) for operand in call.args[1:])
+        shape, holds, simplify = shape_of(call.args[0]), self._analyzer.can_prove, self._analyzer.simplify
+        if not all(holds(step > 0) for given in steps for step in given) or not all(
+            holds(x >= 0) or holds(x < 0) for x in firsts + ends
+        ):
+            return call
+        for index, axis in enumerate(axes):
+            size = shape[int(axis)]
+            first, end = (
+                tirx.min(x, size) if holds(x >= 0) else tirx.max(x + size, 0) for x in (firsts[index], ends[index])
+            )
+            firsts[index], ends[index] = simplify(first), simplify(tirx.max(first, end))
+        inside = self.builder_.normalize(
+            relax.op.strided_slice(call.args[0], axes, firsts, ends, *steps, assume_inbound=True)
+        )
+        return inside if all(map(self._analyzer.can_prove_equal, shape_of(inside), shape_of(call))) else call
 
     def _is_inside(self, call: relax.Call) -> bool:
         """TVM does not use a size's bounds here, and then loses track of the shapes that follow."""
@@ -73,6 +99,16 @@ class _Normaliser(relax.PyExprMutator):
             holds(first >= 0) and holds(first <= end) and holds(end <= shape[int(axis)])
             for axis, first, end in zip(axes, firsts, ends, strict=True)
         )
+
+
+def has_loose_ends(call: relax.Call) -> bool:
+    """A slice with a symbolic end that may be outside the tensor. TVM's FuseOpsByPattern fails on those."""
+    if op_name(call) != "strided_slice" or call.attrs.assume_inbound:
+        return False
+    operands = call.args[1:]
+    return all(isinstance(x, relax.Tuple) for x in operands) and not all(
+        isinstance(x, tirx.IntImm) for operand in operands for x in operand.fields
+    )
 
 
 def _is_known(type_: relax.TensorType) -> bool:
@@ -113,7 +149,7 @@ def normalise(module: tvm.IRModule, sizes: dict[str, Sizes]) -> tvm.IRModule:
     """Of the functions that ``sizes`` names."""
     module = relax.transform.ConvertToDataflow(1)(module).clone()
     for name, own in sizes.items():
-        module[name] = _Normaliser(module, own).visit_expr(module[name])
+        module[name] = ordering.separated(_Normaliser(module, module[name], own).visit_expr(module[name]))
     module = relax.transform.CanonicalizeBindings()(module).clone()
     numberer = _Numberer(module)
     for name in sizes:

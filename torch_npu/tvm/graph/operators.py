@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from tvm import relax
+from tvm import relax, tirx
 
 from torch_npu._C import compiler as native
 from torch_npu.tvm.graph.expressions import Expr, are_equal, dtype_of, op_name, scalar_of, shape_of
@@ -14,7 +14,7 @@ from torch_npu.tvm.graph.recorder import Recorder
 Converter = Callable[[Recorder, relax.Call], native.Ref]
 CONVERTERS: dict[str, Converter] = {}
 
-_SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh bitwise_not ceil cos cosh erf exp floor floor_divide isinf
+_SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh bitwise_not ceil cos cosh erf exp floor isinf
     isnan log logical_and logical_not logical_or logical_xor matmul maximum minimum round rsqrt sigmoid sign sin sinh
     sqrt tan tanh trunc nn.gelu nn.relu nn.silu"""
 _SAME_OPERANDS = {name: name.removeprefix("nn.") for name in _SAME_NAME.split()} | {
@@ -22,9 +22,7 @@ _SAME_OPERANDS = {name: name.removeprefix("nn.") for name in _SAME_NAME.split()}
     "bitwise_and": "bitwise_and.Tensor",
     "bitwise_or": "bitwise_or.Tensor",
     "bitwise_xor": "bitwise_xor.Tensor",
-    "clip": "clamp",
     "equal": "eq.Tensor",
-    "floor_mod": "remainder.Tensor",
     "greater": "gt.Tensor",
     "greater_equal": "ge.Tensor",
     "less": "lt.Tensor",
@@ -87,6 +85,25 @@ def _divide(r: Recorder, call: relax.Call) -> native.Ref:
     return r.call("div.Tensor_mode", r[call.args[0]], r[call.args[1]], rounding)
 
 
+@_converts("floor_divide", "floor_mod")
+def _floor_division(r: Recorder, call: relax.Call) -> native.Ref:
+    a, b, wants_quotient = r[call.args[0]], r[call.args[1]], op_name(call) == "floor_divide"
+    if not dtype_of(call).is_floating_point:
+        return r.call("floor_divide" if wants_quotient else "remainder.Tensor", a, b)
+    # TVM rounds the quotient before it takes the floor, so 1 // 0.1 is 10. In PyTorch it is 9.
+    quotient = r.call("floor", r.call("div.Tensor_mode", a, b, None))
+    return quotient if wants_quotient else r.call("sub.Tensor", a, r.call("mul.Tensor", quotient, b))
+
+
+@_converts("clip")
+def _clip(r: Recorder, call: relax.Call) -> native.Ref:
+    x, least, most = (r[operand] for operand in call.args)
+    if isinstance(least, int | float) and isinstance(most, int | float) and least <= most:
+        return r.call("clamp", x, least, most)
+    # Where the bounds cross, TVM gives the lower one, and clamp the upper.
+    return r.call("clamp", r.call("clamp", x, None, most), least, None)
+
+
 @_converts("square")
 def _square(r: Recorder, call: relax.Call) -> native.Ref:
     return r.call("mul.Tensor", r[call.args[0]], r[call.args[0]])
@@ -120,6 +137,7 @@ def _quantization(r: Recorder, call: relax.Call) -> native.Ref:
     operands = r[x], r[scale], None if scalar_of(zero) == 0 else parameter(zero, scale), int(call.attrs.axis), 0
     if op_name(call) == "dequantize":
         _require(dtype_of(call) == torch.float32, "its result is not float32")
+        _require(dtype_of(x) != torch.int32 or scalar_of(zero) == 0, "its codes are int32, and have a zero point")
         return r.call("npu::dequantize", *operands, None)
     dtype = dtype_of(call)
     _require(dtype_of(x) == torch.float32 and not dtype.is_floating_point, "it does not round float32 to integers")
@@ -184,10 +202,21 @@ def _pool(r: Recorder, call: relax.Call) -> native.Ref:
         kind = "max" if "max" in op_name(call) else "padded_mean" if attrs.count_include_pad else "mean"
         _require(kind == "max" or dtype_of(call).is_floating_point, "it averages integers")
         padding = _integers(attrs.padding)
+        _require(kind == "padded_mean" or _always_meets_input(r, call), "a window may hold nothing but padding")
         window = _integers(attrs.pool_size), _integers(attrs.strides), padding[: len(axes)], padding[len(axes) :]
         y = r.call("npu::pool", x, kind, *window, _integers(attrs.dilation), bool(attrs.ceil_mode))
     result: native.Ref = _arranged(r, y, "NC" + axes, str(attrs.out_layout))
     return result
+
+
+def _always_meets_input(r: Recorder, pool: relax.Call) -> bool:
+    attrs, axes = pool.attrs, _spatial_axes(pool)
+    for index, axis in enumerate(axes):
+        padding, dilation = max(_integers(attrs.padding)[index :: len(axes)]), int(attrs.dilation[index])
+        least, _ = r.sizes.range(shape_of(pool.args[0])[str(attrs.layout).index(axis)])
+        if padding > dilation * (int(attrs.pool_size[index]) - 1) or (padding > 0 and dilation > least):
+            return False
+    return True
 
 
 @_converts("image.resize2d")
@@ -202,9 +231,25 @@ def _resize(r: Recorder, call: relax.Call) -> native.Ref:
     )
     x: native.Ref = _as_result_type(r, call.args[0], call)
     for axis in map(str(attrs.layout).index, "HW"):
+        given, wanted = shape_of(call.args[0])[axis], shape_of(call)[axis]
+        if is_plain and not any(are_equal([given * factor], [wanted]) for factor in (1, 2, 4, 8)):
+            x = r.call("index_select", x, axis, _nearest(r, r.number(given), r.number(wanted)))
+            continue
         settings = "linear" if is_linear else "nearest", coordinates, "floor", -0.75, False, False, 0.0, 1.0, 0.0
         x = r.call("npu::resize", x, axis, r.shape(call)[axis], None, *settings)
     return x
+
+
+def _nearest(r: Recorder, given: Any, wanted: Any) -> native.Ref:
+    """The source of each point, by TVM's arithmetic. The NPU's own rounds a few the other way."""
+    if isinstance(given, int) and isinstance(wanted, int) and wanted % given == 0:
+        points = r.call("arange.start_step", 0, wanted, 1, dtype=torch.int64)
+        return r.call("floor_divide", points, r.call("full", [], wanted // given, dtype=torch.int64))
+    top, bottom, margin = (r.call("full", [], x, dtype=torch.float32) for x in (given, wanted, 1e-5))
+    points = r.call("arange.start_step", 0, wanted, 1, dtype=torch.float32)
+    places = r.call("add.Tensor", r.call("mul.Tensor", points, r.call("div.Tensor_mode", top, bottom, None)), margin)
+    last = r.call("sub.Tensor", top, r.call("full", [], 1, dtype=torch.float32))
+    return r.call("_to_copy", r.call("minimum", places, last), dtype=torch.int64)
 
 
 def attend(r: Recorder, query: Any, key: Any, value: Any, **settings: object) -> native.Ref:
@@ -215,6 +260,7 @@ def attend(r: Recorder, query: Any, key: Any, value: Any, **settings: object) ->
 def _attention(r: Recorder, call: relax.Call) -> native.Ref:
     attrs, (query, key, _, *bias) = call.attrs, call.args
     _require(attrs.window_size is None, "it has a sliding window")
+    _require(attrs.causal_mask in (None, "TopLeft", "BottomRight"), f"its causal mask is {attrs.causal_mask}")
     is_square = are_equal(shape_of(query)[1:2], shape_of(key)[1:2])
     _require(attrs.causal_mask in (None, "TopLeft") or is_square, "its causal mask starts at the bottom right")
     _require(attrs.causal_mask is None or not bias, "it has both a bias and a causal mask")
@@ -309,6 +355,8 @@ def _filled(r: Recorder, call: relax.Call) -> native.Ref:
 
 @_converts("arange")
 def _arange(r: Recorder, call: relax.Call) -> native.Ref:
+    has_floats = any(isinstance(operand, tirx.FloatImm) for operand in call.args)
+    _require(dtype_of(call).is_floating_point or not has_floats, "it counts in floats, and gives integers")
     return r.call("arange.start_step", *(r[operand] for operand in call.args), dtype=dtype_of(call))
 
 

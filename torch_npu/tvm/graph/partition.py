@@ -8,7 +8,7 @@ from tvm import relax, tirx
 
 from torch_npu._C import compiler as native
 from torch_npu._C import timing
-from torch_npu.tvm.graph import operators, patterns
+from torch_npu.tvm.graph import normalising, operators, patterns
 from torch_npu.tvm.graph.expressions import Expr, bindings, dtype_of, has_shape, op_name, shape_of
 from torch_npu.tvm.graph.recorder import Recorder
 from torch_npu.tvm.graph.regions import multiply_adds
@@ -72,6 +72,8 @@ def _check_floats(product: relax.Call, values: dict[Expr, Expr], sizes: Sizes, t
 def _check_form(binding: relax.Binding, block: relax.BindingBlock) -> None:
     if not isinstance(binding, relax.VarBinding) or not isinstance(block, relax.DataflowBlock):
         raise native.Refusal("it is not a plain binding in a dataflow block")
+    if normalising.has_loose_ends(binding.value):
+        raise native.Refusal("its ends are symbolic, and may be outside the tensor")
     tensors = [x for value in (binding.var, *binding.value.args) for x in getattr(value, "fields", [value])]
     if any(
         isinstance(size, tirx.IntImm) and size.value == 0 for x in filter(has_shape, tensors) for size in shape_of(x)

@@ -80,6 +80,7 @@ class Recorder:
         if value in self.values:
             return self.values[value]
         if tvm.ir.is_prim_expr(value):
+            self.sizes.check_operand(value)
             return self.number(value)
         if not isinstance(value, relax.Var) or not isinstance(value.ty, relax.TensorType):
             raise native.Refusal("one of its operands is a tuple or a shape that is known only at run time")

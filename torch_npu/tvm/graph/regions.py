@@ -54,19 +54,30 @@ def _axes(term: str, shape: list[int]) -> list[tuple[str, int]]:
 
 class Region:
     def __init__(self, function: relax.Function, arguments: list[Expr]) -> None:
-        self._function = applied(function, arguments)
-        self.result = self._function.body.body
+        function = applied(function, arguments)
         # Each variable, with the body of its composite, or else with a tuple or another variable.
         self.steps: list[tuple[relax.Var, Expr]] = []
-        defined = {}
-        for binding in bindings(self._function):
-            value = binding.value
-            if isinstance(value, relax.Function):
-                defined[binding.var] = value
-            elif isinstance(value, relax.Call):
-                self.steps.append((binding.var, applied(defined[value.op], list(value.args))))
+        # TVM forgets a shape that a composite takes as an argument, as broadcast_to does. So each type is found again.
+        known: dict[Expr, Expr] = {}
+
+        def renewed(value: Expr) -> Expr:
+            if isinstance(value, relax.Tuple):
+                return relax.Tuple([renewed(field) for field in value.fields])
+            return known.get(value, value)
+
+        for binding in bindings(function):
+            if isinstance(binding.value, relax.Function):
+                known[binding.var] = binding.value
+                continue
+            if isinstance(binding.value, relax.Call):
+                value = applied(known[binding.value.op], [renewed(x) for x in binding.value.args])
+                type_ = value.body.body.ty
             else:
-                self.steps.append((binding.var, value))
+                value = renewed(binding.value)
+                type_ = value.ty
+            known[binding.var] = type(binding.var)(binding.var.name, type_)
+            self.steps.append((known[binding.var], value))
+        self.result = renewed(function.body.body)
         self.composites = [value for _, value in self.steps if isinstance(value, relax.Function)]
 
     def calls(self) -> list[relax.Call]:

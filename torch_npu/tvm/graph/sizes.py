@@ -31,6 +31,8 @@ def factors(size: Expr) -> list[Expr]:
 
 
 def check_dimensions(dimensions: Dimensions, functions: list[relax.Function]) -> None:
+    if not isinstance(dimensions, Mapping):
+        raise TypeError(f"dimensions must map each size's name to (least, most), and {dimensions!r} does not.")
     names = {str(x.name) for function in functions for x in relax.analysis.defined_symbolic_vars(function)}
     for name, given in dimensions.items():
         if name not in names:
@@ -46,22 +48,35 @@ class Sizes:
     def __init__(self, function: relax.Function, dimensions: Dimensions) -> None:
         lower, upper = (function.attrs.get(f"tir_var_{side}_bound") or {} for side in ("lower", "upper"))
         self._ranges: dict[str, tuple[int, int]] = {}
-        self.analyzer = tvm.sym.Analyzer()  # It knows only the bounds that were stated.
+        self.analyzer = tvm.sym.Analyzer()  # It knows the bounds that were stated, and that no size is negative.
+        self._with_defaults = tvm.sym.Analyzer()
+        self.given, self._stated = dimensions, {*dimensions, *map(str, upper)}
+        # A parameter that is a number need not be a size: it may be 0, negative or a float.
+        self._numbers = {x for x in function.params if tvm.ir.is_prim_expr(x) and not self.is_stated(x)}
         for variable in relax.analysis.defined_symbolic_vars(function):
             name = str(variable.name)
             least = min(max(int(lower.get(name, 1)), 1), _LIMIT)
             most = max(min(int(upper.get(name, _DEFAULT_MOST)), _LIMIT), least)
             # As in torch.export, whose lower bound of 2 admits 1.
             least, most = self._ranges[name] = dimensions.get(name, (1 if least == 2 else least, most))
-            if name in dimensions or name in upper:
-                self.analyzer.update(variable, tvm.sym.ConstIntBound(least, most))
+            if variable not in self._numbers:
+                self._with_defaults.update(variable, tvm.sym.ConstIntBound(least, most))
+                bounds = (least, most) if self.is_stated(variable) else (0, tvm.sym.ConstIntBound.POS_INF)
+                self.analyzer.update(variable, tvm.sym.ConstIntBound(*bounds))
+
+    def is_stated(self, size: tvm.ir.Var) -> bool:
+        return str(size.name) in self._stated
+
+    def check_operand(self, number: Expr) -> None:
+        for variable in tirx.analysis.undefined_vars(number):
+            if variable in self._numbers:
+                raise native.Refusal(f"it uses the parameter {variable.name}, which is a number with no stated range")
 
     def range(self, size: Expr) -> tuple[int, int]:
         if isinstance(size, tvm.ir.Var):
             return self._ranges[str(size.name)]
-        bound = self.analyzer.const_int_bound(size)
-        most = int(bound.max_value)
-        return max(int(bound.min_value), 1), most if most <= _LIMIT else _DEFAULT_MOST
+        bound = self._with_defaults.const_int_bound(size)
+        return max(int(bound.min_value), 1), min(int(bound.max_value), _LIMIT)
 
     def example(self, size: Expr) -> int:
         if isinstance(size, tirx.IntImm):

@@ -70,6 +70,8 @@ class Layer:
             raise TypeError(f"Expected a Schedule or a PrimFunc, not a {type(scheduled).__name__}.")
         if function.attrs.get(intrinsics.WORKLOAD) != self.key:
             raise ValueError(f"This is not a schedule of the layer {self.key}.")
+        if _signature(function) != _signature(self.function):
+            raise ValueError(f"The schedule changes the shapes or the types of the parameters of {self.key}.")
         lowered = lowering.Lowering(walking.calls_of(function), self._form, self.sram_bytes)
         program = self._product.assemble(lowered.tiles(), lowered.sums_offset_bytes, lowered.sums_bytes)
         return TileProgram(len(program), *self._product.cost(program), self, program)
@@ -93,6 +95,10 @@ class Layer:
 
     def _result(self, content: bytes) -> Codes:
         return np.frombuffer(content, np.int8).reshape(self.sizes[:2]).copy()
+
+
+def _signature(function: tvm.tirx.PrimFunc) -> list[tuple[str, ...]]:
+    return [(str(buffer.dtype), *map(str, buffer.shape)) for buffer in function.params]
 
 
 def legalize(module: tvm.IRModule, *, target: targets.TargetLike = None) -> Layer:

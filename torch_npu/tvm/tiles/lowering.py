@@ -14,7 +14,15 @@ from torch_npu.tvm.tiles.walking import Box, Buffer, Call
 # The axes of the function's parameters, which are also the instruction's accesses, among rows, columns and depth.
 _AXES = ((0, 2), (1, 2), (1,), (1,), (0, 1))
 _X, _WEIGHT, _SCALE, _BIAS, _Y = range(5)
-_OPERAND_COUNTS = {"npu_dma_load": 2, "npu_dma_store": 2, "npu_clear": 1, "npu_array": 3, "npu_requantize": 4}
+# Whether each operand is in SRAM.
+_ON_CHIP = {
+    "npu_dma_load": (False, True),
+    "npu_dma_store": (True, False),
+    "npu_clear": (True,),
+    "npu_array": (True,) * 3,
+    "npu_requantize": (True,) * 4,
+}
+_ELEMENT_BYTES = (1, 1, 4, 4, 1)  # Of each access.
 
 Part = tuple[int, Box, int]  # The access, its box along all three axes, and its offset in SRAM.
 Operand = tuple[Buffer, Box]
@@ -63,8 +71,10 @@ class Lowering:
         sizes: dict[Buffer, int] = {}
         self.sums_bytes = 0  # Sums that one pass finishes stay in the array.
         for name, operands in calls:
-            _require(_OPERAND_COUNTS.get(name) == len(operands), f"{name!r} is not one of its intrinsics")
-            for buffer, box in operands:
+            _require(len(_ON_CHIP.get(name, ())) == len(operands) > 0, f"{name!r} is not one of its intrinsics")
+            for (buffer, box), is_on_chip in zip(operands, _ON_CHIP[name], strict=True):
+                if buffer.is_on_chip != is_on_chip:
+                    _require(False, f"{name} needs {buffer.name} to be in {'SRAM' if is_on_chip else 'DRAM'}")
                 if not all(0 <= x <= x + count <= size for (x, count), size in zip(box, buffer.shape, strict=True)):
                     _require(False, f"{_named(buffer, box)} is out of bounds")
                 if buffer.is_on_chip:
@@ -84,7 +94,8 @@ class Lowering:
         _require(self.sram_bytes <= area_bytes, f"its tiles take {self.sram_bytes:,} bytes of SRAM, of {area_bytes:,}")
 
     def _fill(self, access: int, buffer: Buffer, box: Box) -> Part:
-        _require(buffer in self._places, f"{buffer.name} is not a buffer in SRAM")
+        _require(buffer in self._places, f"{buffer.name} holds both sums and an operand")
+        _require(buffer.element_bytes == _ELEMENT_BYTES[access], f"{buffer.name} has the wrong type")
         places = self._places[buffer]
         self._held[buffer] = (access, self._widened(access, box), places[self._fills[buffer] % len(places)])
         self._fills[buffer] += 1
@@ -110,6 +121,7 @@ class Lowering:
 
     def _clear(self, sums: Operand) -> None:
         _require(self._sums is None, "it starts new sums before it has finished the last. The depth must be innermost")
+        _require(sums[0].element_bytes == 4, f"{sums[0].name} has the wrong type")
         self._sums, self._summed, self._first_pass = sums, 0, len(self._tiles)
 
     def _array(self, x: Operand, weight: Operand, sums: Operand) -> None:

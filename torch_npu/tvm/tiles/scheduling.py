@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib.metadata
+from collections.abc import Iterable
 from typing import Any
 
 from tvm.s_tir import Schedule
@@ -33,13 +34,21 @@ class Tiling:
 
 
 def check(tiling: Tiling, form: Form) -> None:
+    if not isinstance(tiling, Tiling):
+        raise TypeError(f"Expected a Tiling, not a {type(tiling).__name__}.")
     for axis in ("rows", "columns", "depth"):
         size, whole = getattr(tiling, axis), getattr(form, axis)
-        if type(size) is not int or size < 1 or whole % size != 0:
+        if type(size) is not int:
+            raise ValueError(f"A tile's {axis} must be a Python int, not {size!r}.")
+        if size < 1 or whole % size != 0:
             raise ValueError(f"A tile's {axis} must divide the layer's {whole}, and {size!r} does not.")
         if size == 1 and axis != "rows":
             raise ValueError(f"A tile's {axis} must be at least 2.")
-    if isinstance(tiling.double, str) or not set(tiling.double) <= set(BUFFERED):
+    if (
+        not isinstance(tiling.double, Iterable)
+        or isinstance(tiling.double, str)
+        or not set(tiling.double) <= set(BUFFERED)
+    ):
         raise ValueError(f"double is a tuple of names from {BUFFERED}, not {tiling.double!r}.")
 
 

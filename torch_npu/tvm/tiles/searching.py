@@ -139,6 +139,8 @@ class _ChangeOne(meta_schedule.mutator.PyMutator):
 
 def search(layer: Layer, *, trials: int = 128, seed: int = 0) -> Found:
     """Measures at most ``trials`` tilings. The same layer's key, target, trials and seed give the same result."""
+    if not isinstance(layer, Layer):
+        raise TypeError(f"Expected a layer from legalize, not a {type(layer).__name__}.")
     if type(trials) is not int or trials < 1 or type(seed) is not int or not 0 <= seed < 1 << 30:
         raise ValueError(
             f"trials must be a positive integer, and seed one from 0 to 2**30, not {trials!r} and {seed!r}."
