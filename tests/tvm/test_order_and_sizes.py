@@ -81,7 +81,8 @@ def test_a_region_waits_for_the_cast_that_defines_its_size(agrees_with_tvm, comp
 
 def test_a_stated_range_is_checked_even_if_no_region_sees_the_size(module_of, compiled):
     module = module_of(lambda x: op.matmul(op.flip(op.strided_slice(x, [0], [0], [4]), 0), WEIGHT), ROWS)
-    run, x = compiled(torch_npu.tvm.offload(module, dimensions={"n": (4, 16)})), rows(17)
+    offloaded = torch_npu.tvm.offload(module, dimensions={"n": (4, 16)})
+    run, x = compiled(relax.transform.DeadCodeElimination()(relax.get_pipeline("zero")(offloaded))), rows(17)
     with pytest.raises(RuntimeError, match="'n' must be at least 4"):
         run(x[:2])
     with pytest.raises(RuntimeError, match="'n' must be at most 16"):

@@ -19,6 +19,8 @@ def _check(name: str, least: int, most: int) -> tirx.PrimFunc:
     def check(size: T.int64) -> None:
         T.Assert(size >= least, too_small)
         T.Assert(size <= most, too_large)
+        # TVM removes the call of a function that only asserts. It cannot see that this has no effect either.
+        T.evaluate(T.call_extern("int32", "abs", 0))
 
     return check
 
@@ -49,5 +51,5 @@ def _attributes(function: relax.Function, sizes: Sizes) -> tvm.ir.DictAttrs:
         if bounds := function.attrs.get(key):
             given = {name: sizes.given[name][side] for name in map(str, bounds) if name in sizes.given}
             function = function.with_attr(key, {**bounds, **given})
-    # The checks have an effect, and so nothing removes them.
+    # The checks count as effects.
     return (function.with_attr("relax.force_pure", True) if function.is_pure else function).attrs
