@@ -130,13 +130,15 @@ def test_autocast_and_sizes_reach_across_pieces(side):
             kept = x[x > 0]
             torch.npu.synchronize()
             with side:
-                return (y @ y.T).reshape(rows * rows) * factor, kept * factor
+                results = (y @ y.T).reshape(rows * rows) * factor, kept * factor
+            torch.npu.current_stream().wait_stream(side)  # Before it may reuse the memory of `y`.
+            return results
 
     compiled = whole(run, dynamic=True)
     for rows, factor in ((3, 0.5), (5, 1.5)):
         x = torch.randn(rows, 4).npu()
-        results = compiled(x, factor), run(x, factor)
-        side.synchronize()
+        with strictly():
+            results = compiled(x, factor), run(x, factor)
         torch.testing.assert_close(*results, rtol=2e-2, atol=2e-2)
 
 
