@@ -168,12 +168,21 @@ TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {
     Workbench bench(++seed);
     check_every_way(bench, kBf16, {19, 1, depth, 20}, left, right);
   };
-  check(8, times(-128), times(100));
-  check(8, times(100), times(-128));
-  check(8, times(-64), times(-64));
+  check(18, times(-128), times(100));
+  check(18, times(100), times(-128));
+  check(18, times(-64), times(-64));
   check(700, small_then_zero, small_then_zero);
-  check(8, [](int64_t k, float value) { return k == 7 ? value * 1.001F : value; }, unchanged);
-  for (const int exponent : {-55, -56, -57, -58}) check(4, cancelling(-56, 130.0F / 128), cancelling(exponent, -1));
+  check(18, [](int64_t k, float value) { return k == 7 ? value * 1.001F : value; }, unchanged);
+  for (const int exponent : {-55, -56, -57, -58}) check(18, cancelling(-56, 130.0F / 128), cancelling(exponent, -1));
+}
+
+TEST(HalfPanels, RowsThatArePairedOnceServeEveryBlockOfColumns) {
+  Workbench bench(1);
+  check_every_way(bench, kBf16, {19, 1, 660, 150}, unchanged, unchanged);
+  // Only the second block of the depth can be paired.
+  Workbench other(2);
+  const auto not_a_half = [](int64_t k, float value) { return k == 7 ? value * 1.001F : value; };
+  check_every_way(other, kBf16, {19, 1, 660, 150}, not_a_half, unchanged);
 }
 
 TEST(HalfPanels, APairInstructionThatSumsOtherwiseIsNotTrusted) {

@@ -6,7 +6,7 @@ namespace {
 enum class Ending { kStore, kRandom, kInPlace };
 
 // A random ending starts with steps of the kinds that can run on registers, and with near misses of those.
-ProgramBuilder make_epilogue(Workbench& bench, const Dims& sizes, Ending ending) {
+ProgramBuilder make_epilogue(Workbench& bench, const Dims& sizes, Ending ending, const Dims& repeated_axes = {}) {
   ProgramBuilder program;
   int64_t value = program.product();
   for (int64_t count = ending == Ending::kStore ? 0 : bench.pick({0, 1, 2, 3, 13}); count > 0; --count) {
@@ -14,7 +14,7 @@ ProgramBuilder make_epilogue(Workbench& bench, const Dims& sizes, Ending ending)
     const VectorOp op = bench.pick({kAdd, kMul, kMax, kMin});
     const bool is_usual = !bench.one_in(8);
     const int64_t other = (op == kAdd || op == kMul) == is_usual
-                              ? program.load(bench.input(kF32, sizes, {bench.one_in(8) ? 0 : 1}))
+                              ? program.load(bench.input(kF32, sizes, {bench.one_in(8) ? 0 : 1, repeated_axes}))
                               : program.constant(float_of(bench.random_element(kF32)));
     value = program.apply(op, bench.one_in(8) ? Dims{other, value} : Dims{value, other});
   }
@@ -107,6 +107,16 @@ TEST(Matmul, BlockingNeverChangesAResult) {
   }
 }
 
+TEST(Matmul, ManyStripsOfAShallowProductSumInOrder) {
+  for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    // The deepest is summed in blocks, each of which is shallow for so few columns.
+    const int64_t depth = bench.pick({1, 16, 27, 700});
+    check_matmul(bench, {}, bench.between(50, 130), depth, bench.between(1, depth > 100 ? 16 : 100), !bench.one_in(4),
+                 bench.pick({Ending::kStore, Ending::kRandom, Ending::kInPlace}));
+  }
+}
+
 TEST(Matmul, TheLastStoreMayOverwriteAnInputOfTheEpilogue) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);
@@ -121,7 +131,7 @@ struct ConvolutionShape {
   int64_t columns;
 };
 
-void check_convolution(Workbench& bench, const ConvolutionShape& shape, Ending ending) {
+void check_convolution(Workbench& bench, const ConvolutionShape& shape, Ending ending, const Dims& repeated_axes = {}) {
   const Dims& in = shape.image;
   const auto& [down, across] = shape.window;
   const auto positions = [](const isa::WindowAxis& axis, int64_t size) {
@@ -160,7 +170,7 @@ void check_convolution(Workbench& bench, const ConvolutionShape& shape, Ending e
     }
     product.push_back(bits_of(sum));
   }
-  const ProgramBuilder epilogue = make_epilogue(bench, {groups, rows, columns}, ending);
+  const ProgramBuilder epilogue = make_epilogue(bench, {groups, rows, columns}, ending, repeated_axes);
   expect_results(bench, epilogue, 0, product);
   bench.check(isa::Convolution{image, weights, epilogue.outputs, epilogue.inputs, epilogue.steps, shape.window, height,
                                width, depthwise});
@@ -184,6 +194,21 @@ void check_random_convolutions(int64_t least_groups, int64_t most_groups) {
 TEST(Convolution, DenseSumsInOrder) { check_random_convolutions(1, 1); }
 TEST(Convolution, GroupsReadTheirOwnChannels) { check_random_convolutions(2, 4); }
 TEST(Convolution, DepthwiseColumnsReadTheirOwnChannel) { check_random_convolutions(0, 0); }
+
+TEST(Convolution, DepthwiseTilesOfEveryShapeSumInOrder) {
+  for (int seed = 0; seed < 144 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 7 == 0) bench.use_special_values();
+    const int64_t size = 3 + seed % 3 * 2;
+    const int64_t stride = 1 + seed / 3 % 2;
+    const auto axis = [&] { return isa::WindowAxis{size, stride, bench.pick<int64_t>({0, size / 2, size})}; };
+    const bool is_deep = seed % 23 == 0;
+    const int64_t channels = is_deep ? 528 : bench.pick<int64_t>({8, 16, 40, bench.between(1, 35)});
+    const Dims image{bench.between(1, 2), bench.between(1, 9), bench.between(4, is_deep ? 9 : 36) * stride, channels};
+    check_convolution(bench, {image, {axis(), axis()}, 0, 0},
+                      bench.pick({Ending::kStore, Ending::kRandom, Ending::kRandom, Ending::kInPlace}), {1});
+  }
+}
 
 TEST(Convolution, BlockingNeverChangesAResult) {
   constexpr isa::WindowAxis kThree{3, 1, 1, 1};

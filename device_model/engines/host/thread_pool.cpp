@@ -52,6 +52,7 @@ ThreadPool::ThreadPool(int threads) : shares_(threads) {
 ThreadPool::~ThreadPool() {
   stopping_ = true;
   started_.notify();
+  resumed_.notify();
   for (std::thread& helper : helpers_) helper.join();
 }
 
@@ -96,6 +97,7 @@ void ThreadPool::help(int thread) {
   uint64_t seen = 0;
   while (!stopping_) {
     started_.wait(kHelperSpin, [&] { return stopping_ || job_number_ != seen; });
+    if (thread + 1 == threads()) resumed_.wait({}, [&] { return stopping_ || !spares_core_; });
     seen = job_number_;
     work(thread);
   }

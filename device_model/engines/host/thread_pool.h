@@ -20,6 +20,12 @@ class ThreadPool {
 
   int threads() const { return static_cast<int>(shares_.size()); }
 
+  // While a core is spared, the last helper sleeps. Any thread may end that.
+  void spare_core() { spares_core_ = true; }
+  void use_all_cores() {
+    if (spares_core_ && spares_core_.exchange(false)) resumed_.notify();
+  }
+
   // Calls `task(index)` for each index below `count` (under 2^32), and rethrows the first exception once all are
   // done. Each thread walks its own run of indices upwards, so that neighbouring tasks share a cache, and then takes
   // from the far end of the others' runs, so that a thread without a core delays nobody. One caller at a time.
@@ -61,6 +67,8 @@ class ThreadPool {
   std::exception_ptr error_;
   Signal started_;
   Signal finished_;
+  alignas(64) std::atomic<bool> spares_core_ = false;
+  Signal resumed_;
 };
 
 }  // namespace npu

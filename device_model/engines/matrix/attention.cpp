@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "device_model/engines/host/scratch.h"
-#include "device_model/engines/host/vector_routines.h"
 #include "device_model/engines/matrix/attention_scores.h"
 
 namespace npu {
@@ -61,18 +60,22 @@ class Attender {
 
   void attend(const EngineContext& context, const Panels& panels, int64_t head, int64_t row, int rows) const {
     thread_local Scratch scratch;
-    const Tile weights = tile_of(scratch.get<float>(scores_.stride() * 2 * kStripRows), scores_.stride());
+    const int64_t factor_stride = round_up(value_depth_, kPanelColumns);
+    const Tile weights =
+        tile_of(scratch.get<float>((scores_.stride() * 2 + factor_stride) * kStripRows), scores_.stride());
     const Tile spare = tile_of(weights.row<float>(kStripRows), scores_.stride());
     const auto inverses = scores_.weigh(context, panels.keys, head, row, rows, weights, spare);
-    const Tile out = rows_of_head(context, attention_.out, head, row);
+    float* const factors = spare.row<float>(kStripRows);
+    for (int next = 0; next < rows; ++next) std::fill_n(factors + next * factor_stride, factor_stride, inverses[next]);
+    const simd::OutputStep divide{VectorOp::kMul, factors, factor_stride};
     scores_.multiply(weights,
                      {.rows = rows,
                       .columns = value_depth_,
                       .depth = scores_.visible(row + rows),
                       .panels = panels.values,
-                      .panel_stride = keys_ * kPanelColumns},
-                     out);
-    mul_(std::array{out, tile_of(inverses.data(), 1, 0)}.data(), out, rows, value_depth_);
+                      .panel_stride = keys_ * kPanelColumns,
+                      .steps = {&divide, 1}},
+                     rows_of_head(context, attention_.out, head, row));
   }
 
   isa::Attention attention_;
@@ -80,7 +83,6 @@ class Attender {
   int64_t queries_;
   int64_t keys_;
   int64_t value_depth_;
-  TileRoutine mul_ = find_routine(VectorOp::kMul, DType::kF32);
 };
 
 // How many keys reach to the last whose element of `mask` is not `hidden` for some query. It is at least one.

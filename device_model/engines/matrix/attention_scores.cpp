@@ -85,10 +85,9 @@ std::array<float, kStripRows> AttentionScores::weigh(const EngineContext& contex
     std::fill(weights.row<float>(next) + visible(row + next + 1), weights.row<float>(next) + padded, -INFINITY);
   }
   std::array<float, kStripRows> inverses{};
-  for (int next = 0; next < rows; ++next) {
-    const float total = exponentiate_(weights.row<float>(next), padded);
-    inverses[next] = total == 0 && attention_.zero_hidden_rows ? 0 : 1 / total;
-  }
+  exponentiate_(weights.row<float>(0), weights.row_stride, rows, padded, inverses.data());
+  for (float& total : std::span(inverses).first(rows))
+    total = total == 0 && attention_.zero_hidden_rows ? 0 : 1 / total;
   return inverses;
 }
 

@@ -69,6 +69,12 @@ Epilogue::Epilogue(isa::VectorProgram program, const std::vector<isa::Operand>& 
   }
 }
 
+bool Epilogue::treats_rows_alike() const {
+  return std::ranges::all_of(steps_, [](const RegisterStep& step) {
+    return !step.operand || step.operand->strides[step.operand->rank() - 2] == 0;
+  });
+}
+
 std::span<simd::OutputStep> Epilogue::bind(const EngineContext& context, int64_t batch, int64_t row, int64_t column,
                                            std::span<simd::OutputStep, kMaxOutputSteps> storage) const {
   for (size_t index = 0; index < steps_.size(); ++index) {

@@ -18,6 +18,9 @@ class Epilogue {
   std::span<simd::OutputStep> bind(const EngineContext& context, int64_t batch, int64_t row, int64_t column,
                                    std::span<simd::OutputStep, kMaxOutputSteps> storage) const;
 
+  // Whether those steps do the same to every row.
+  bool treats_rows_alike() const;
+
   // The operand that the registers are stored to if nothing else is left to do.
   const std::optional<isa::Operand>& direct_output() const { return direct_output_; }
   const VectorInterpreter& rest() const { return *rest_; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <utility>
 
 #include "device_model/engines/host/scratch.h"
 
@@ -26,6 +27,11 @@ const simd::PairKernels* trusted_pair_kernels() {
   return is_trusted ? kernels : nullptr;
 }
 
+constexpr int64_t kMostKeptPairs = 512 << 10;
+
+// pair_rows() may write a vector past each row.
+int64_t row_stride_of(int64_t depth) { return round_up(depth / 2, kPanelColumns) + kPanelColumns; }
+
 float* block_memory(const simd::Strip& strip, int64_t panel_stride) {
   thread_local Scratch scratch;
   return scratch.get<float>(ceil_div(strip.columns, kPanelColumns) * panel_stride);
@@ -37,15 +43,28 @@ HalfPanels::HalfPanels(DType half)
     : multiply_halves_(simd::multiply_half_strip(half)),
       pairs_(half == DType::kBf16 ? trusted_pair_kernels() : nullptr) {}
 
+HalfPanels::PairedRows HalfPanels::paired_rows(const Band& band, int64_t depth_block) const {
+  const int64_t block_pairs = band.strips * kStripRows * row_stride_of(band.most_depth);
+  if (pairs_ == nullptr || band.depth_blocks * block_pairs > kMostKeptPairs) return {};
+  thread_local Scratch scratch;
+  thread_local Band held{};
+  thread_local std::vector<int> exponents;
+  if (std::exchange(held, band) != band) exponents.assign(band.depth_blocks * band.strips, -1);
+  return {scratch.get<float>(band.depth_blocks * block_pairs) + depth_block * block_pairs,
+          &exponents[depth_block * band.strips]};
+}
+
 void HalfPanels::Block::multiply_halves(simd::Strip& strip) {
   if (way_ == Way::kUndecided) {
     const bool is_shared = strips_ >= kFewestSharingStrips && strip.rows >= simd::kFewestKeepingRows;
-    way_ = !is_shared                                          ? Way::kInRegisters
-           : panels_.pairs_ != nullptr && strip.depth % 2 == 0 ? Way::kPairs
-                                                               : Way::kFloats;
+    const bool repays_pairing = strip.columns > kPanelColumns && strip.segments * strip.depth > kPanelColumns;
+    way_ = !is_shared                                                            ? Way::kInRegisters
+           : panels_.pairs_ != nullptr && strip.depth % 2 == 0 && repays_pairing ? Way::kPairs
+                                                                                 : Way::kFloats;
   }
   if (way_ == Way::kFloats) return widen_and_multiply(strip);
   if (way_ == Way::kInRegisters || !multiply_pairs(strip)) panels_.multiply_halves_(strip);
+  ++strips_done_;
 }
 
 // The first strip stores the floats as it makes them, behind its own multiplications.
@@ -69,9 +88,13 @@ bool HalfPanels::Block::multiply_pairs(const simd::Strip& strip) {
   if (least_exponent_ == 0 || (strip.resume && kernels.bound_partial(strip) < kLeastSumExponent)) return false;
 
   thread_local Scratch scratch;
-  const int64_t stride = round_up(pairs, kPanelColumns) + kPanelColumns;
-  auto* const rows = scratch.get<float>(kStripRows * stride);
-  const int left_exponent = kernels.pair_rows(strip, rows, stride);
+  const int64_t stride = row_stride_of(2 * pairs);
+  const bool is_kept = left_.rows != nullptr;
+  float* const rows =
+      is_kept ? left_.rows + strips_done_ * kStripRows * stride : scratch.get<float>(kStripRows * stride);
+  int left_exponent = is_kept ? left_.exponents[strips_done_] : -1;
+  if (left_exponent < 0) left_exponent = kernels.pair_rows(strip, rows, stride);
+  if (is_kept) left_.exponents[strips_done_] = left_exponent;
   if (left_exponent == 0 || left_exponent + least_exponent_ < kLeastProductExponent) return false;
 
   std::array<const float*, kStripRows> table;

@@ -5,6 +5,7 @@
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/matrix/blocking.h"
 #include "device_model/engines/matrix/coded_weights.h"
+#include "device_model/engines/matrix/depthwise.h"
 #include "device_model/engines/matrix/epilogue.h"
 #include "device_model/engines/matrix/half_panels.h"
 
@@ -16,6 +17,11 @@ using simd::kStripRows;
 
 // The interpreted part of an epilogue runs when this many sums, or at least 16 rows of them, are ready.
 constexpr int64_t kEpilogueElements = 1024;
+// A tile's panels of up to this many floats stay in L1, so a few strips in turn take the same columns.
+constexpr int64_t kRepeatedFloats = 6 << 10;
+constexpr int64_t kMaxRepeats = 8;
+
+std::atomic<uint64_t> product_count = 0;
 
 template <class Rows>
 class Product {
@@ -47,12 +53,18 @@ class Product {
     const int64_t across = ceil_div(shape_.columns, blocking.block_columns);
     const int64_t rows_per_strip = shape_.rows / blocking.strips;
     const int64_t longer_strips = shape_.rows % blocking.strips;
+    // Paired rows are kept only if other columns will want them.
+    const uint64_t number = halves_ && shape_.columns > blocking.step_columns ? ++product_count : 0;
     context.pool.run(shape_.batches * blocking.row_blocks * across, [&](int64_t index) {
       const int64_t line = quotient(index, across);
       const int64_t batch = quotient(line, blocking.row_blocks);
       const int64_t row_block = line - batch * blocking.row_blocks;
-      const Band band{batch, quotient(blocking.strips * row_block, blocking.row_blocks),
-                      quotient(blocking.strips * (row_block + 1), blocking.row_blocks), rows_per_strip, longer_strips};
+      const Band band{batch,
+                      quotient(blocking.strips * row_block, blocking.row_blocks),
+                      quotient(blocking.strips * (row_block + 1), blocking.row_blocks),
+                      rows_per_strip,
+                      longer_strips,
+                      number};
       const int64_t column = (index - line * across) * blocking.block_columns;
       run(context, band, column, std::min(column + blocking.block_columns, shape_.columns), blocking.step_columns);
     });
@@ -66,6 +78,7 @@ class Product {
     int64_t end_strip;
     int64_t rows_per_strip;
     int64_t longer_strips;  // The first this many have one more row.
+    uint64_t run;
 
     int64_t row_of(int64_t strip) const { return strip * rows_per_strip + std::min(strip, longer_strips); }
   };
@@ -132,6 +145,13 @@ class Product {
     return strip;
   }
 
+  HalfPanels::PairedRows paired_rows(const HalfPanels& halves, const Band& band, const DepthBlock& block) const {
+    if (band.run == 0) return {};
+    return halves.paired_rows({band.run, band.batch, band.first_strip, band.end_strip - band.first_strip,
+                               std::ssize(depth_blocks_), depth_of(depth_blocks_[0])},
+                              &block - depth_blocks_.data());
+  }
+
   // `sums` carries the band's sums for these columns from one block of the depth to the next.
   void multiply(const EngineContext& context, const Band& band, const Step& step, simd::Strip strip,
                 float* sums) const {
@@ -154,25 +174,32 @@ class Product {
     strip.out_stride = is_last && direct ? out.row_stride : sum_stride;
 
     std::optional<HalfPanels::Block> halves;
-    if (halves_) halves.emplace(*halves_, band.end_strip - band.first_strip);
-    const int64_t row_step = left_.row_step();
+    if (halves_) halves.emplace(*halves_, band.end_strip - band.first_strip, paired_rows(*halves_, band, block));
+    strip.left_row_step = left_.row_step();
+    const bool is_shallow = !is_depthwise_ && depth_of(block) * std::min<int64_t>(sum_stride, 64) <= kRepeatedFloats;
     int64_t table_end = 0;
     int64_t unfinished_row = first_row;
-    for (int64_t index = band.first_strip, row = first_row; index < band.end_strip; ++index) {
+    for (int64_t index = band.first_strip, row = first_row; index < band.end_strip; index += strip.repeats) {
       // Strips never grow, so a table has enough rows for those after it.
-      strip.left_offset += strip.rows * row_step;
+      strip.left_offset += strip.all_rows() * strip.left_row_step;
       strip.rows = static_cast<int>(band.row_of(index + 1) - row);
       if (row + strip.rows > table_end) {
         table_end = left_.point(left, row, wanted, table, strip);
         strip.left_offset = 0;
+      }
+      strip.repeats = 1;
+      if (is_shallow && (!halves || halves->has_floats())) {
+        const int64_t end = std::min(index < band.longer_strips ? band.longer_strips : INT64_MAX, band.end_strip);
+        const int64_t most = std::min(end - index, kMaxRepeats);
+        while (strip.repeats < most && row + strip.all_rows() + strip.rows <= table_end) ++strip.repeats;
       }
       strip.partial = sums + (row - first_row) * sum_stride;
       // Finished sums go back to the top of the scratch, which is warm and no longer needed.
       strip.out = is_last && direct ? out.row<float>(row) + step.column : sums + (row - unfinished_row) * sum_stride;
       halves ? halves->multiply(strip) : multiply_(strip);
       strip.advance_prefetch();
-      for (simd::OutputStep& output_step : steps) output_step.data += strip.rows * output_step.row_stride;
-      row += strip.rows;
+      for (simd::OutputStep& output_step : steps) output_step.data += strip.all_rows() * output_step.row_stride;
+      row += strip.all_rows();
 
       const int64_t ready = row - unfinished_row;
       if (is_last && !direct && (row == end_row || (ready >= 16 && ready * step.columns >= kEpilogueElements))) {
@@ -208,6 +235,7 @@ Routine prepare_routine(const isa::ScaledMatmul& instruction) {
 }
 
 Routine prepare_routine(const isa::Convolution& instruction) {
+  if (std::optional<Routine> depthwise = prepare_depthwise(instruction)) return std::move(*depthwise);
   if (std::optional<isa::Operand> pixels = as_matrix(instruction)) {
     return Product(instruction, MatrixRows(std::move(*pixels)), instruction.weights, true, false);
   }

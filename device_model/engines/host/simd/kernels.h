@@ -52,8 +52,8 @@ using Transpose = void (*)(const float* source, int64_t source_stride, float* ou
                            int64_t columns);
 Transpose transpose();
 
-// Replaces each score s with exp(s - greatest) and returns their sum. `count` is a multiple of 16.
-using Exponentiate = float (*)(float* scores, int64_t count);
+// In each row, replaces each score s with exp(s - greatest), and gives their sum. `count` is a multiple of 16.
+using Exponentiate = void (*)(float* scores, int64_t stride, int64_t rows, int64_t count, float* totals);
 Exponentiate exponentiate();
 // Multiplies those by `inverse`, which makes them a softmax, and turns its gradient into that of the scores, times
 // `scale`.
@@ -96,7 +96,12 @@ struct Strip {
   const void* ahead = nullptr;
   int64_t ahead_stride_bytes = 0;
   int64_t ahead_step_bytes = 0;
+  // Only for multiply_strip(): this many strips of as many rows follow each other, with these floats from a left row to
+  // the next.
+  int64_t repeats = 1;
+  int64_t left_row_step = 0;
 
+  int64_t all_rows() const { return rows * repeats; }
   // Shares the fetching of the panels that lie `distance` elements on between this strip and the next `strips - 1`.
   void prefetch(int64_t distance, int64_t strips, int64_t element_bytes = sizeof(float)) {
     ahead = static_cast<const std::byte*>(panels) + distance * element_bytes;
@@ -104,9 +109,8 @@ struct Strip {
     // Four rows have 64 elements, and a step fetches at most one line.
     ahead_step_bytes = strips <= element_bytes ? 64 : quotient(64 * element_bytes + strips - 1, strips);
   }
-  void advance_prefetch() {
-    ahead = static_cast<const std::byte*>(ahead) + ahead_step_bytes * (segments * (depth / 4));
-  }
+  int64_t prefetched_bytes() const { return ahead_step_bytes * segments * (depth / 4); }
+  void advance_prefetch() { ahead = static_cast<const std::byte*>(ahead) + repeats * prefetched_bytes(); }
 };
 
 using MultiplyStrip = void (*)(const Strip& strip);

@@ -14,6 +14,8 @@ namespace {
 using isa::kPanelColumns;
 
 struct DensePanels : FloatPanels {
+  static constexpr bool kRepeats = true;
+
   template <int Rows, int Width, bool Ragged>
   static HWY_INLINE void multiply(Sums<Rows, Width, Ragged>& tile, const Strip& strip, int64_t column) {
     // The widest tiles read L2 faster than the hardware fetches ahead.

@@ -116,7 +116,8 @@ class Rounder {
       // The sum is rounded to a whole number, which is its low bits. NaN becomes 0.
       const Quads code = hn::Add(hn::BitCast(I(), add(values[part], splat(0x1.8p23F))), zero_);
       const Quads kept = hn::IfThenElseZero(hn::RebindMask(I(), hn::Eq(values[part], values[part])), code);
-      const auto narrow = hn::TruncateTo(bytes, hn::BitCast(hn::RebindToUnsigned<I>(), kept));
+      // Not TruncateTo, which Highway 1.0.3 gets wrong for bytes on AVX3_DL, the target of some -march=native builds.
+      const auto narrow = hn::DemoteTo(bytes, hn::And(kept, hn::Set(I(), 255)));
       if constexpr (!Ragged) {
         hn::StoreU(narrow, bytes, to + part * kLanes);
       } else {

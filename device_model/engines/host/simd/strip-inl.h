@@ -3,6 +3,7 @@
 // A `Panels` says what its panels hold, and how they are multiplied:
 //   Element                          The type of an element.
 //   widest(rows)                     How many vectors wide a tile of that many rows is.
+//   kRepeats                         Whether a strip may stand for several.
 //   load(from)                       A vector of a row.
 //   add(sum, left, right)            One step of a sum.
 //   multiply(sums, strip, column)    All the steps of a tile.
@@ -31,7 +32,9 @@ struct Sums {
 
   V sums[Rows][Width];
   int64_t lanes;
+  int64_t repeat = 0;  // Which of the strip's.
 
+  int64_t left_offset(const Strip& strip) const { return strip.left_offset + repeat * Rows * strip.left_row_step; }
   static constexpr bool is_ragged(int part) { return Ragged && part == Width - 1; }
   HWY_INLINE V load(const float* row, int part) const {
     return is_ragged(part) ? load_first(row + part * kLanes, lanes) : hn::LoadU(D(), row + part * kLanes);
@@ -52,12 +55,12 @@ struct Sums {
     const auto* panel = static_cast<const typename Panels::Element*>(strip.panels) + panel_offset(column, panel_stride);
     const int64_t ahead_stride = strip.ahead_stride_bytes;
     const auto* ahead = static_cast<const std::byte*>(strip.ahead != nullptr ? strip.ahead : strip.panels) +
-                        static_cast<uint64_t>(column) / isa::kPanelColumns * ahead_stride;
+                        static_cast<uint64_t>(column) / isa::kPanelColumns * ahead_stride +
+                        repeat * strip.prefetched_bytes();
+    const int64_t offset = left_offset(strip);
     for (int64_t segment = 0; segment < strip.segments; ++segment) {
       const float* left[Rows];
-      NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-        left[row] = strip.left[segment * kStripRows + row] + strip.left_offset;
-      }
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) { left[row] = strip.left[segment * kStripRows + row] + offset; }
       const auto multiply_row = [&](int64_t k) NPU_INLINED {
         V right[Width];
         NPU_UNROLLED for (int part = 0; part < Width; ++part) {
@@ -88,7 +91,7 @@ struct Sums {
     constexpr int64_t kAheadRows = 1024 / (isa::kPanelColumns * sizeof(Element));
     const int64_t depth = strip.depth;
     const int64_t stride = strip.panel_stride;
-    const float* const left = strip.left[0] + strip.left_offset;
+    const float* const left = strip.left[0] + left_offset(strip);
     const auto* panel = static_cast<const Element*>(strip.panels) + panel_offset(column, stride);
     const bool is_last = column + Width * kLanes >= strip.columns;
     const Element* const next = is_last ? static_cast<const Element*>(strip.ahead) : panel + kPanels * stride;
@@ -139,9 +142,9 @@ struct Sums {
 
   HWY_INLINE void apply(const OutputStep& step, int64_t column) {
     if (step.op == VectorOp::kAdd) {
-      combine<add>(step.data + column, step.row_stride);
+      combine<add>(step.data + repeat * Rows * step.row_stride + column, step.row_stride);
     } else if (step.op == VectorOp::kMul) {
-      combine<mul>(step.data + column, step.row_stride);
+      combine<mul>(step.data + repeat * Rows * step.row_stride + column, step.row_stride);
     } else if (step.op == VectorOp::kMax) {
       each([&](V& sum, int, int) NPU_INLINED { sum = at_least(sum, hn::Set(D(), step.bound)); });
     } else if (step.op == VectorOp::kMin) {
@@ -158,6 +161,7 @@ struct Sums {
 
 struct FloatPanels {
   using Element = float;
+  static constexpr bool kRepeats = false;
 
   // A tile's sums must fit the registers, and with few rows it takes more columns, so that there are enough
   // independent sums to hide the latency of a multiply-add.
@@ -171,23 +175,32 @@ struct FloatPanels {
 };
 
 template <class Panels, int Rows, int Width, bool Ragged>
-HWY_INLINE void compute_tile(const Strip& strip, int64_t column) {
+HWY_INLINE void compute_one_tile(const Strip& strip, int64_t column, int64_t repeat) {
   Sums<Rows, Width, Ragged> tile;
+  tile.repeat = repeat;
   tile.lanes = strip.columns - column - (Width - 1) * kLanes;
   if (strip.resume) {
-    tile.each([&](V& sum, int row, int part)
-                  NPU_INLINED { sum = tile.load(strip.partial + row * strip.partial_stride + column, part); });
+    tile.each([&](V& sum, int row, int part) NPU_INLINED {
+      sum = tile.load(strip.partial + (repeat * Rows + row) * strip.partial_stride + column, part);
+    });
   } else {
     tile.each([](V& sum, int, int) NPU_INLINED { sum = hn::Zero(D()); });
   }
   Panels::multiply(tile, strip, column);
   for (const OutputStep& step : strip.steps) tile.apply(step, column);
-  float* const out = strip.out + column;
   const int64_t out_stride = strip.out_stride;
+  float* const out = strip.out + repeat * Rows * out_stride + column;
   tile.each([&](V& sum, int row, int part) NPU_INLINED {
     float* to = out + row * out_stride + part * kLanes;
     tile.is_ragged(part) ? store_first(sum, to, tile.lanes) : hn::StoreU(sum, D(), to);
   });
+}
+
+template <class Panels, int Rows, int Width, bool Ragged>
+HWY_INLINE void compute_tile(const Strip& strip, int64_t column) {
+  for (int64_t repeat = 0; repeat < (Panels::kRepeats ? strip.repeats : 1); ++repeat) {
+    compute_one_tile<Panels, Rows, Width, Ragged>(strip, column, repeat);
+  }
 }
 
 // Covers the columns from `column` on with tiles of this width, then with narrower ones.

@@ -145,28 +145,46 @@ TileRoutine get_f32_routine(VectorOp op) {
   return nullptr;
 }
 
-float exponentiate_scores(float* scores, int64_t count) {
+// Each row is a long chain of dependent steps, so several go together.
+template <int Rows>
+HWY_INLINE void exponentiate_rows(float* scores, int64_t stride, int64_t count, float* totals) {
   constexpr int kParts = 16 / kLanes;
-  V parts[kParts];
-  NPU_UNROLLED for (V& part : parts) part = splat(-INFINITY);
-  for (int64_t column = 0; column < count; column += 16) {
-    NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
-      parts[part] = at_least(parts[part], hn::LoadU(D(), scores + column + part * kLanes));
+  V parts[Rows][kParts];
+  const auto each = [&](int64_t column, const auto& function) NPU_INLINED {
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+      NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
+        function(parts[row][part], scores + row * stride + column + part * kLanes, row);
+      }
     }
-  }
-  // A NaN is passed over here, and reaches the sum by its own exponential.
-  const float greatest = fold<at_least>(parts);
-  const V shift = splat(greatest == -INFINITY ? 0 : greatest);
-  NPU_UNROLLED for (V& part : parts) part = hn::Zero(D());
+  };
+  each(0, [](V& greatest, float*, int) NPU_INLINED { greatest = splat(-INFINITY); });
   for (int64_t column = 0; column < count; column += 16) {
-    NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
-      float* at = scores + column + part * kLanes;
-      const V weight = softmax_weight(hn::Sub(hn::LoadU(D(), at), shift));
+    each(column, [](V& greatest, float* at, int) NPU_INLINED { greatest = at_least(greatest, hn::LoadU(D(), at)); });
+  }
+  V shifts[Rows];
+  NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+    // A NaN is passed over here, and reaches the sum by its own exponential.
+    const float greatest = fold<at_least>(parts[row]);
+    shifts[row] = splat(greatest == -INFINITY ? 0 : greatest);
+  }
+  each(0, [](V& total, float*, int) NPU_INLINED { total = hn::Zero(D()); });
+  for (int64_t column = 0; column < count; column += 16) {
+    each(column, [&](V& total, float* at, int row) NPU_INLINED {
+      const V weight = softmax_weight(hn::Sub(hn::LoadU(D(), at), shifts[row]));
       hn::StoreU(weight, D(), at);
-      parts[part] = hn::Add(parts[part], weight);
-    }
+      total = hn::Add(total, weight);
+    });
   }
-  return fold<add>(parts);
+  NPU_UNROLLED for (int row = 0; row < Rows; ++row) totals[row] = fold<add>(parts[row]);
+}
+
+void exponentiate_scores(float* scores, int64_t stride, int64_t rows, int64_t count, float* totals) {
+  constexpr int kTogether = kLanes == 16 ? kStripRows : kLanes == 8 ? 2 : 1;
+  int64_t row = 0;
+  for (; row + kTogether <= rows; row += kTogether) {
+    exponentiate_rows<kTogether>(scores + row * stride, stride, count, totals + row);
+  }
+  for (; row < rows; ++row) exponentiate_rows<1>(scores + row * stride, stride, count, totals + row);
 }
 
 void differentiate_softmax(float* weights, float* gradient, int64_t count, float inverse, float scale) {
