@@ -18,7 +18,7 @@ string(REGEX MATCHALL "#define AT_FORALL_[A-Z0-9_]+\\(_\\)([^\n]*\\\\\n)+[^\n]*\
 list(JOIN autocast_lists "" autocast_lists)
 file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/generated/autocast_op_lists.h CONTENT "#pragma once\n${autocast_lists}")
 
-file(GLOB extension_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/backend/*.cpp
+file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/backend/*.cpp
      ${PROJECT_SOURCE_DIR}/csrc/aten/*.cpp ${PROJECT_SOURCE_DIR}/csrc/python/*.cpp)
 Python_add_library(npu_extension MODULE WITH_SOABI ${extension_sources})
 compile_by_folder(npu_extension)

@@ -9,6 +9,7 @@
 #include "csrc/aten/counted_results.h"
 #include "csrc/aten/device_check.h"
 #include "csrc/aten/fallback.h"
+#include "csrc/aten/fusion/run.h"
 #include "csrc/aten/lowered_copy.h"
 #include "csrc/backend/driver_instance.h"
 #include "csrc/backend/tensor_memory.h"
@@ -165,6 +166,8 @@ Tensors run(const OpForm& form, const std::shared_ptr<const Plan>& plan, Argumen
     const auto given = std::ranges::find_if(arguments, &c10::IValue::isGenerator);
     plan->program->launch(scan.words, scan.device, plan->random_words,
                           given != arguments.end() ? std::optional(given->toGenerator()) : std::nullopt);
+  } else if (plan->piece) {
+    launch_in_run(*plan->program, plan->piece, scan.words, scan.device);
   } else {
     plan->program->launch(scan.words, scan.device);
   }

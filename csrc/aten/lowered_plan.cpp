@@ -93,9 +93,13 @@ bool check_destinations(const OpForm& form, std::span<const c10::IValue> argumen
   return fits;
 }
 
-Plan compile(const OpForm& form, const c10::FunctionSchema& schema, std::span<const c10::IValue> arguments,
-             Circumstances circumstances) {
-  compiler::Graph graph;
+void make_static(compiler::Node& input) {
+  std::get<compiler::op::Input>(input.op).kind = compiler::op::Input::Kind::kStatic;
+}
+
+// Fills `graph`, and returns all of the plan but its programs.
+Plan lower(const OpForm& form, const c10::FunctionSchema& schema, std::span<const c10::IValue> arguments,
+           Circumstances circumstances, bool is_in_network, compiler::Graph& graph) {
   AttributeReader reader{graph};
   compiler::Call call{graph, {}, to_dtype(c10::get_default_dtype_as_scalartype())};
   for (size_t index = 0; index < form.input_count; ++index) {
@@ -106,13 +110,13 @@ Plan compile(const OpForm& form, const c10::FunctionSchema& schema, std::span<co
   const bool has_destinations = !form.destinations.empty();
   if (has_destinations) call.out_dtype = to_dtype(arguments[form.destinations[0]].toTensor().scalar_type());
   NPU_SUPPORTS(reader.tensors.size() <= kMaxWords, "it has more than ", kMaxWords, " tensors");
+  // For one op, only the passes learn of a weight. A lowering would choose for it a form that suits a whole network.
+  const auto mark_weight = [&] {
+    if (circumstances.has_weight) make_static(graph.nodes[call.tensor(form.entry.weight_argument).id()]);
+  };
+  if (is_in_network) mark_weight();
   const compiler::Results results = form.entry.lower(call);
-  // Only the passes learn of a weight. A lowering would choose for it a form that suits a whole network, and not one
-  // op.
-  if (circumstances.has_weight) {
-    compiler::Node& weight = graph.nodes[call.tensor(form.entry.weight_argument).id()];
-    std::get<compiler::op::Input>(weight.op).kind = compiler::op::Input::Kind::kStatic;
-  }
+  mark_weight();
   check_limits(graph, results, backend::config().chip());
   NPU_SUPPORTS(call.effects.updates.size() <= kMaxWords - 64, "it changes too many tensors");
 
@@ -137,9 +141,31 @@ Plan compile(const OpForm& form, const c10::FunctionSchema& schema, std::span<co
     at::assert_no_internal_overlap(tensor);
     add_output(value, shape_of(tensor.strides()), argument.node().as<compiler::op::Input>()->index);
   }
-  plan.program = std::make_shared<LoweredProgram>(std::move(graph), schema.name(),
+  return plan;
+}
 
-                                                  eager_options(circumstances.has_weight));
+std::shared_ptr<const Piece> make_piece(const OpForm& form, const c10::FunctionSchema& schema,
+                                        std::span<const c10::IValue> arguments, Circumstances circumstances) {
+  compiler::Graph graph;
+  const Plan plan = lower(form, schema, arguments, circumstances, /*is_in_network=*/true, graph);
+  // The vectors that a layer takes are its biases and statistics, which last as its weights do.
+  if (circumstances.has_weight || form.entry.kind == OpKind::kImage) {
+    for (compiler::Node& node : graph.nodes) {
+      if (node.is<compiler::op::Input>() && node.rank() == 1) make_static(node);
+    }
+  }
+  return Piece::of(std::move(graph), circumstances.has_weight, plan.writes_destinations);
+}
+
+Plan compile(const OpForm& form, const c10::FunctionSchema& schema, std::span<const c10::IValue> arguments,
+             Circumstances circumstances) {
+  compiler::Graph graph;
+  Plan plan = lower(form, schema, arguments, circumstances, /*is_in_network=*/false, graph);
+  if (plan.updated.empty() && plan.random_words == 0 && Piece::can_be(graph)) {
+    plan.piece = make_piece(form, schema, arguments, circumstances);
+  }
+  plan.program =
+      std::make_shared<LoweredProgram>(std::move(graph), schema.name(), eager_options(circumstances.has_weight));
   return plan;
 }
 

@@ -4,6 +4,7 @@
 #include <ATen/core/function_schema.h>
 
 #include "compiler/ops/op_table.h"
+#include "csrc/aten/fusion/piece.h"
 #include "csrc/aten/lowered_program.h"
 
 namespace npu::aten {
@@ -44,9 +45,10 @@ struct Circumstances {
 struct Plan {
   std::string refusal;  // Why there is no program.
   std::shared_ptr<LoweredProgram> program;
-  bool writes_destinations = false;  // If not, the results are new tensors, which are then copied there.
-  std::vector<bool> is_omitted;      // For each result.
-  std::vector<size_t> updated;       // Places among the call's tensors.
+  std::shared_ptr<const Piece> piece;  // Null if the call is never fused with others.
+  bool writes_destinations = false;    // If not, the results are new tensors, which are then copied there.
+  std::vector<bool> is_omitted;        // For each result.
+  std::vector<size_t> updated;         // Places among the call's tensors.
   int64_t random_words = 0;
 };
 

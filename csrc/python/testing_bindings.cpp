@@ -39,6 +39,8 @@ void bind_testing(pybind11::module_& module) {
   module.def(
       "has_raised_loss",
       [](int device) { return backend::driver_started() && backend::driver().has_thrown_loss(device); }, ReleasesGil());
+  module.def("shortcuts_taken", [] { return backend::driver().shortcuts_taken(); });
+  module.def("head_starts_used", [] { return backend::driver().head_starts_used(); });
   module.def("has_read_environment", backend::has_read_environment);
   module.def("fallback_totals", aten::fallback_totals);
 }

@@ -32,14 +32,29 @@ uint64_t AddressSpace::import(std::span<std::byte> host_memory, isa::Access acce
   return host_memory.size() <= kMaxRegionBytes ? add({host_memory, false, access == isa::Access::kWrite}) : 0;
 }
 
+void AddressSpace::await_pin() {
+  ++release_count_;
+  const std::lock_guard lock(pin_);
+}
+
+bool AddressSpace::owns(uint64_t address) const {
+  const Region* region =
+      address - address_of(region_of(address)) < kMaxRegionBytes ? regions_.find(region_of(address)) : nullptr;
+  return region != nullptr && region->owned;
+}
+
 void AddressSpace::unmap(uint64_t address) {
   const Region* region = regions_.find(region_of(address));
   if (region == nullptr) page_fault(address, 0, "are not device memory");
-  if (region->owned) heap_.free(region->memory.data(), std::ssize(region->memory));
+  if (region->owned) {
+    await_pin();
+    heap_.free(region->memory.data(), std::ssize(region->memory));
+  }
   regions_.remove(region_of(address));
 }
 
 void AddressSpace::shrink(uint64_t address, int64_t size_bytes) {
+  await_pin();
   std::span<std::byte>& memory = regions_.at(region_of(address)).memory;
   heap_.free(memory.data() + size_bytes, std::ssize(memory) - size_bytes);
   memory = memory.first(size_bytes);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -23,6 +25,13 @@ class AddressSpace {
   void unmap(uint64_t address);
   // Unmaps the end of a region that map() made. `size_bytes`, which remain, are a multiple of 64.
   void shrink(uint64_t address, int64_t size_bytes);
+
+  // Whether it is in a region that map() made.
+  bool owns(uint64_t address) const;
+  // For using such regions between commands. The count grows before one is unmapped or shrunk, which then waits for
+  // the pin.
+  uint64_t release_count() const { return release_count_.load(); }
+  std::unique_lock<std::mutex> pin() const { return std::unique_lock(pin_); }
 
   // Memory at an address of the bus, which is no region's.
   struct Window {
@@ -56,10 +65,13 @@ class AddressSpace {
     return kMarker | (region & kLowRegionMask) << kOffsetBits | (region >> kLowRegionBits) << 56;
   }
   uint64_t add(Region region);
+  void await_pin();
 
   HostHeap heap_;
   SlotTable<Region> regions_;
   std::vector<Window> windows_;
+  std::atomic<uint64_t> release_count_ = 0;
+  mutable std::mutex pin_;
 };
 
 }  // namespace npu

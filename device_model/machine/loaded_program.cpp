@@ -54,6 +54,11 @@ LoadedProgram::LoadedProgram(const Program& program)
     for (const isa::Operand& indices : steps_.back().indices) index_log_bytes_ += spanned_bytes(indices);
   }
   stripes_ = find_stripes(instructions, std::ssize(program.arguments));
+  early_steps_ = std::ranges::find_if(steps_, [](const Step& step) { return step.jump.has_value(); }) - steps_.begin();
+  for (const Buffer& buffer : std::span(buffers_).first(program.arguments.size())) {
+    if (buffer.argument.kind == Argument::Kind::kWrite)
+      early_steps_ = std::min(early_steps_, buffer.first_user.value_or(SIZE_MAX));
+  }
 }
 
 void LoadedProgram::check_operands(const isa::Instruction& instruction) {
@@ -99,6 +104,27 @@ void LoadedProgram::allow_jump_back(int64_t count, const RunOptions& options) {
               "watchdog: the loops of a launch made over " + std::to_string(kMaxJumpsBack) + " passes");
 }
 
+size_t LoadedProgram::start_early(std::span<uint64_t> words, std::byte* arena, const AddressSpace& memory,
+                                  ThreadPool& pool, const std::function<bool()>& may_go_on) const {
+  std::vector<std::byte*> pointers(words.size());
+  for (size_t index = 0; index < words.size(); ++index) {
+    if (argument(index).kind != Argument::Kind::kWrite) pointers[index] = bind(index, words[index], memory);
+  }
+  pointers.back() = arena;
+  const EngineContext context{pointers, pool};
+  size_t index = 0;
+  while (index < early_steps_ && may_go_on()) {
+    const Stripes* const stripes = stripes_[index].get();
+    if (stripes != nullptr && index + stripes->layer_count() > early_steps_) break;
+    if (stripes != nullptr && stripes->run(context, nullptr)) {
+      index += stripes->layer_count();
+    } else {
+      steps_[index++].routine(context);
+    }
+  }
+  return index;
+}
+
 void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, ThreadPool& pool,
                         const RunOptions& options) const {
   if (words.size() != buffers_.size()) {
@@ -114,6 +140,7 @@ void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, T
       throw blame(fault, buffers_[index].first_user.value_or(0));
     }
   }
+  if (options.progress.instructions > 0) pointers.back() = options.progress.arena;
 
   using Clock = std::chrono::steady_clock;
   const EngineContext context{pointers, pool};
@@ -128,7 +155,7 @@ void LoadedProgram::run(std::span<uint64_t> words, const AddressSpace& memory, T
     return blame(fault, index);
   };
   int64_t jumps_back = 0;
-  for (size_t index = 0; index < steps_.size();) {
+  for (size_t index = options.progress.instructions; index < steps_.size();) {
     if (options.index_log != nullptr) {
       std::byte* log = options.index_log + steps_[index].log_offset_bytes;
       for (const isa::Operand& indices : steps_[index].indices) {

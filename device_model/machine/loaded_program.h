@@ -21,14 +21,30 @@ class LoadedProgram {
   // those of the last pass.
   int64_t index_log_bytes() const { return index_log_bytes_; }
 
+  // A launch has a word for each argument, and then one for the arena.
+  size_t word_count() const { return buffers_.size(); }
+  const Argument& argument(size_t word) const { return buffers_[word].argument; }
+
+  // The instructions that have run already, in this arena and not the launch's.
+  struct Progress {
+    size_t instructions = 0;
+    std::byte* arena = nullptr;
+  };
   struct RunOptions {
     std::byte* seconds = nullptr;  // Receives a double for each instruction, over all of its runs.
     std::byte* index_log = nullptr;
     std::chrono::milliseconds watchdog{0};  // Checked after each instruction, unless it is 0.
     std::function<bool()> is_cancelled;     // Asked at each jump back, if it is given.
+    Progress progress;
   };
   // `words` binds the arguments, then the arena. Checks them all before the first instruction runs.
   void run(std::span<uint64_t> words, const AddressSpace& memory, ThreadPool& pool, const RunOptions& options) const;
+
+  // Runs the first instructions, while `may_go_on`, up to one that jumps or uses an argument that is written. Returns
+  // how many ran.
+  size_t start_early(std::span<uint64_t> words, std::byte* arena, const AddressSpace& memory, ThreadPool& pool,
+                     const std::function<bool()>& may_go_on) const;
+  bool can_start_early() const { return early_steps_ > 1; }
 
   // `fault`, with the instruction and its origin added to the message.
   Fault blame(const Fault& fault, size_t instruction) const;
@@ -54,6 +70,7 @@ class LoadedProgram {
   std::vector<Buffer> buffers_;
   std::vector<Step> steps_;
   std::vector<std::unique_ptr<const Stripes>> stripes_;  // By their first step.
+  size_t early_steps_ = 0;
   int64_t index_log_bytes_ = 0;
   Program named_;  // Only what describes its instructions.
 };

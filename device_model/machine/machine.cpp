@@ -78,6 +78,7 @@ uint64_t Machine::submit_words(int queue, std::span<const uint64_t> words) {
   if (is_held_.load(std::memory_order_relaxed)) release(queue, ring.ticket_for_room(words.size()));
   const uint64_t ticket = ring.push(words);
   doorbell_.notify();
+  pool_.use_all_cores();
   return ticket;
 }
 
@@ -129,16 +130,25 @@ bool Machine::has_work() const {
 void Machine::serve() {
   become_device_thread("npu-commands");
   while (!stopping_) {
+    if (head_start_.is_due()) start_early();
     doorbell_.wait(kIdleSpin, [&] { return stopping_ || has_work(); });
     for (int index = 0; index < queues_in_use_ && !stopping_; ++index) {
-      if (is_due(queues_[index])) run_next(queues_[index]);
+      if (is_due(queues_[index]) && !take_shortcut(queues_[index])) run_next(queues_[index]);
     }
   }
 }
 
+// The host is busy meanwhile, and needs a core.
+void Machine::start_early() {
+  if (!options_.starts_early || options_.watchdog.count() > 0 || pool_.threads() == 1) return;
+  pool_.spare_core();
+  head_start_.run(pool_, [this] { return !stopping_ && !is_held_ && !has_work(); });
+  pool_.use_all_cores();
+}
+
 bool Machine::run_one(int queue) {
   if (!is_due(queues_.at(queue))) return false;
-  run_next(queues_[queue]);
+  if (!take_shortcut(queues_[queue])) run_next(queues_[queue]);
   return true;
 }
 
@@ -173,16 +183,33 @@ void Machine::run_next(Queue& queue) {
       running_ = {&queue, prefixes.is_kept ? UINT64_MAX : end};
       execute(header.kind, incoming_, prefixes);
     }
-  } catch (const Fault& fault) {
-    report(queue, fault, end);
   } catch (const std::exception& error) {
-    report(queue, {FaultKind::kEngineFault, std::string("engine fault: ") + error.what()}, end);
+    report(queue, error, end);
   }
   queue.is_running = false;
   ring.complete(end);
 }
 
-void Machine::report(Queue& queue, const Fault& fault, uint64_t ticket) {
+bool Machine::take_shortcut(Queue& queue) {
+  CommandRing& ring = *queue.ring;
+  std::optional<Shortcut> shortcut = queue.shortcuts.take(ring);
+  if (!shortcut || is_held_ || devices_[queue.device].is_lost || shortcut->from < queue.cancelled_until) return false;
+  running_ = {&queue, shortcut->to};
+  try {
+    launch(shortcut->launch, {});
+  } catch (const std::exception& error) {
+    report(queue, error, shortcut->to);
+  }
+  ++shortcuts_taken_;
+  ring.complete(shortcut->to);
+  return true;
+}
+
+void Machine::report(Queue& queue, const std::exception& error, uint64_t ticket) {
+  const auto* own = dynamic_cast<const Fault*>(&error);
+  const Fault fault =
+      own != nullptr ? *own : Fault(FaultKind::kEngineFault, std::string("engine fault: ") + error.what());
+  head_start_.note_other();
   queue.ring.load()->report(fault, {ticket, ++fault_count_});
   if (fault.kind() != FaultKind::kDeviceLost) return;
   const std::lock_guard lock(loss_mutex_);
@@ -199,7 +226,7 @@ void Machine::satisfy(Dependency dependency) {
   Queue& awaited = queues_[dependency.queue];
   while (ring->completed() < dependency.ticket) {
     require_of_command(!awaited.is_running, "it waits for itself");
-    run_next(awaited);
+    if (!take_shortcut(awaited)) run_next(awaited);
   }
 }
 
@@ -229,21 +256,25 @@ void Machine::execute(CommandKind kind, std::span<uint64_t> payload, const Prefi
         return require_of_command(payload.empty(), "a barrier has a payload");
       case CommandKind::kCopy:
         require_of_command(payload.size() == 3, "a copy has the wrong size");
+        head_start_.note_copy(payload[0], payload[2]);
         return copy_bytes(memory_.translate(payload[0], payload[2], Access::kWrite),
                           memory_.translate(payload[1], payload[2], Access::kRead), static_cast<int64_t>(payload[2]),
                           pool_);
       case CommandKind::kWrite:
         require_of_command(payload.size() >= 2 && payload[1] <= payload.subspan(2).size_bytes(),
                            "a write lacks its bytes");
+        head_start_.note_copy(payload[0], payload[1]);
         std::memcpy(memory_.translate(payload[0], payload[1], Access::kWrite), payload.subspan(2).data(), payload[1]);
         return;
       case CommandKind::kTimestamp: {
         require_of_command(payload.size() == 1, "a time stamp has the wrong size");
+        head_start_.note_other();
         const int64_t now_ns = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
         std::memcpy(memory_.translate(payload[0], sizeof now_ns, Access::kWrite), &now_ns, sizeof now_ns);
         return;
       }
       case CommandKind::kTile:
+        head_start_.note_other();
         return tile_unit_.run(payload, memory_);
       default:
         require_of_command(false, "its kind is unknown");
@@ -262,11 +293,16 @@ void Machine::launch(std::span<uint64_t> payload, const Prefixes& prefixes) {
   const auto output = [&](uint64_t address, uint64_t size_bytes) {
     return address != 0 ? memory_.translate(address, size_bytes, isa::Access::kWrite) : nullptr;
   };
+  // A profile or a log is of all the instructions.
+  if (payload[1] != 0 || prefixes.index_log != 0) head_start_.note_other();
+  const LoadedProgram::Progress progress = head_start_.note_launch(*found, payload.subspan(2));
+  if (progress.instructions > 0) ++head_starts_used_;
   program.run(payload.subspan(2), memory_, pool_,
               {.seconds = output(payload[1], program.instruction_count() * sizeof(double)),
                .index_log = output(prefixes.index_log, program.index_log_bytes()),
                .watchdog = options_.watchdog,
-               .is_cancelled = [this] { return stopping_ || running_.ticket <= running_.queue->cancelled_until; }});
+               .is_cancelled = [this] { return stopping_ || running_.ticket <= running_.queue->cancelled_until; },
+               .progress = progress});
 }
 
 }  // namespace npu

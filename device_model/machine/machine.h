@@ -6,7 +6,8 @@
 #include "device_model/engines/host/thread_pool.h"
 #include "device_model/machine/address_space.h"
 #include "device_model/machine/command_ring.h"
-#include "device_model/machine/loaded_program.h"
+#include "device_model/machine/head_start.h"
+#include "device_model/machine/shortcuts.h"
 #include "device_model/machine/tile_unit.h"
 
 namespace npu {
@@ -25,6 +26,8 @@ class Machine {
     // A bit for each kind of command that it runs. The driver has no use for tiles.
     uint32_t kinds = ~(1U << static_cast<int>(CommandKind::kTile));
     bool has_own_thread = true;  // Without one, commands run only in run_one().
+    // See HeadStart. The host must then change mapped regions only by commands, and never read an arena.
+    bool starts_early = false;
   };
 
   explicit Machine(const Options& options);
@@ -48,6 +51,12 @@ class Machine {
   uint64_t submit(int queue, CommandKind kind, std::span<const uint64_t> payload,
                   std::span<const Dependency> dependencies = {}, const Prefixes& prefixes = {});
   uint64_t submit_words(int queue, std::span<const uint64_t> words);
+
+  Shortcuts& shortcuts(int queue) { return queues_.at(queue).shortcuts; }
+  uint64_t shortcuts_taken() const { return shortcuts_taken_.load(); }
+  // For any thread. Afterwards the device does nothing that no command has asked for, until the next one.
+  void stop_head_start() { head_start_.stop(); }
+  uint64_t head_starts_used() const { return head_starts_used_.load(); }
 
   // For a machine with no thread. Runs the queue's next command, after those that it depends on. False if none is due.
   bool run_one(int queue);
@@ -77,6 +86,7 @@ class Machine {
     int device = 0;
     bool is_running = false;
     Prefixes next;
+    Shortcuts shortcuts;
   };
   struct Device {
     std::atomic<bool> is_lost = false;
@@ -86,9 +96,11 @@ class Machine {
   void serve();
   bool is_due(const Queue& queue) const;
   bool has_work() const;
+  void start_early();
   void run_next(Queue& queue);
+  bool take_shortcut(Queue& queue);
   void satisfy(Dependency dependency);
-  void report(Queue& queue, const Fault& fault, uint64_t ticket);
+  void report(Queue& queue, const std::exception& error, uint64_t ticket);
   static void add_prefix(Prefixes& prefixes, std::span<const uint64_t> payload);
   void execute(CommandKind kind, std::span<uint64_t> payload, const Prefixes& prefixes);
   void launch(std::span<uint64_t> payload, const Prefixes& prefixes);
@@ -96,6 +108,7 @@ class Machine {
   const Options options_;
   AddressSpace memory_;
   TileUnit tile_unit_;
+  HeadStart head_start_{memory_};
   SlotTable<std::shared_ptr<const LoadedProgram>> programs_;
   std::vector<Queue> queues_;
   std::vector<Device> devices_;
@@ -109,6 +122,8 @@ class Machine {
     uint64_t ticket = 0;  // Past all others, if it may not be cancelled.
   } running_;
   std::atomic<uint64_t> fault_count_ = 0;
+  std::atomic<uint64_t> shortcuts_taken_ = 0;
+  std::atomic<uint64_t> head_starts_used_ = 0;
   alignas(64) std::vector<uint64_t> outgoing_;
   alignas(64) std::vector<uint64_t> incoming_;
   Signal doorbell_;

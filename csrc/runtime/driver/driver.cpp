@@ -18,7 +18,8 @@ Driver::State::State(const Config& config)
       machine({.queue_count = config.device_count * kStreamsPerDevice,
                .threads = config.threads,
                .queues_per_device = kStreamsPerDevice,
-               .watchdog = std::chrono::milliseconds(config.watchdog_ms)}),
+               .watchdog = std::chrono::milliseconds(config.watchdog_ms),
+               .starts_early = true}),
       queues(machine, config),
       allocator(machine.memory(), queues, config),
       loader(machine, queues),
@@ -32,6 +33,7 @@ Driver::State::State(const Config& config)
 
 Event Driver::State::submit(std::string_view name, Stream stream, CommandKind kind, std::span<const uint64_t> words,
                             std::span<const Event> after, Prefixes prefixes) {
+  if (run.number != 0 && run.thread != std::this_thread::get_id()) forget_run();
   const auto publish = [&] {
     const Event event = queues.submit(stream, kind, words, after, prefixes);
     if (site.line.file != nullptr) faults.add_site(event, site);
@@ -61,6 +63,8 @@ void Driver::State::wait(Event event, Wait kind) {
         "upload a large one from memory that is not pinned, or to run an op on the CPU");
   }
   queues.wait(event, config.while_waiting);
+  // The program may be about to start a clock, and expects the device to be idle.
+  if (kind == Wait::kPromised) machine.stop_head_start();
   const std::lock_guard lock(mutex);
   clock.host_waits(event);
   if (sanitizer && kind == Wait::kPromised) sanitizer->order().add_host_wait(event);
@@ -92,6 +96,7 @@ const Config& Driver::config() const { return state_->config; }
 
 Event Driver::record(Stream stream) const {
   state_->queues.check(stream);
+  state_->close_own_run();
   return state_->record(stream);
 }
 
@@ -151,7 +156,10 @@ void Driver::synchronize_device(int device) {
   state_->raise(events);
 }
 
-void Driver::drain() const { state_->queues.wait(state_->queues.record_all(), config().while_waiting); }
+void Driver::drain() const {
+  state_->queues.wait(state_->queues.record_all(), config().while_waiting);
+  state_->machine.stop_head_start();
+}
 
 std::shared_ptr<const CaughtFault> Driver::catch_faults(Stream stream, const Recording::Step& submit) {
   state_->queues.check(stream);
@@ -182,8 +190,10 @@ bool Driver::capture_step(Stream stream, const Recording::Step& step) {
   if (!state_->is_capturing(stream)) return false;
   const std::lock_guard lock(state_->mutex);
   const uint64_t capture = state_->captures.of(stream);
-  if (capture != 0) state_->captures.add(capture, step);
-  return capture != 0;
+  if (capture == 0) return false;
+  state_->captures.add(capture, step);
+  state_->forget_run();
+  return true;
 }
 
 void Driver::capture_check(Stream stream, const Recording::Step& check) {

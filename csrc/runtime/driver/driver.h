@@ -150,6 +150,22 @@ class Driver {
   // Whether this was asked before about `address`, with no write to its allocation since: the mark of a weight.
   bool seen_unchanged(Address address);
 
+  // A run is a series of launches on one stream, with no other submission between them. The device may run a shortcut
+  // in their place: one launch that leaves the same in every allocation that is not freed. One run is open at a time.
+  //
+  // Returns the run's number, or 0 if each launch must really run. While the run is open, every thread calls `close`,
+  // with no lock held, before it submits or records an event.
+  uint64_t open_run(Stream stream, void (*close)());
+  // False if the run is not just this many launches, or has started. Otherwise those of the `results` that have been
+  // freed since their last write become 0.
+  bool survey_run(uint64_t run, size_t launches, std::span<Address> results);
+  // A shortcut needs a survey first. It is dropped if it lacks derived constants or a workspace, which are then made
+  // for the next time if there is memory to spare.
+  void close_run(uint64_t run, const LoadedExecutable* shortcut = nullptr, std::span<const uint64_t> arguments = {});
+  // How often the device has saved time, in this way and by starting a launch before it came.
+  uint64_t shortcuts_taken() const;
+  uint64_t head_starts_used() const;
+
   Counters counters() const;
 
  private:

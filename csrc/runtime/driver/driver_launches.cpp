@@ -20,12 +20,24 @@ Event Driver::State::submit_launch(std::string_view name, const ResidentProgram&
   return event;
 }
 
+// A derivation that faulted left its buffer unfilled. Faults are too rare to be worth telling which one did.
+void Driver::State::forget_faulted_constants() {
+  const uint64_t fault_count = machine.fault_count();
+  if (std::exchange(faults_seen, fault_count) != fault_count) derived.forget_all();
+}
+
+const DerivedConstants::Entry* Driver::State::find_derived(const LoadedExecutable::Constant& constant,
+                                                           std::span<const uint64_t> arguments, int device) {
+  key.assign({constant.program->id, static_cast<uint64_t>(device)});
+  for (const int source : constant.sources) key.push_back(arguments[source]);
+  return derived.find(key);
+}
+
 const DerivedConstants::Entry& Driver::State::derive(const LoadedExecutable& executable,
                                                      const LoadedExecutable::Constant& constant,
-                                                     std::span<const uint64_t> arguments, Stream stream) {
-  key.assign({constant.program->id, static_cast<uint64_t>(stream.device)});
-  for (const int source : constant.sources) key.push_back(arguments[source]);
-  if (const DerivedConstants::Entry* entry = derived.find(key)) return *entry;
+                                                     std::span<const uint64_t> arguments, Stream stream,
+                                                     CachingAllocator::Owner arena_owner) {
+  if (const DerivedConstants::Entry* entry = find_derived(constant, arguments, stream.device)) return *entry;
 
   // The entry will claim to reflect every write submitted so far, also those on other streams.
   std::vector<uint64_t> words;
@@ -39,7 +51,7 @@ const DerivedConstants::Entry& Driver::State::derive(const LoadedExecutable& exe
   const int64_t size_bytes = constant.program->arguments.back().size_bytes;
   derived.make_room(stream.device, size_bytes);
   Scratch result(*this, size_bytes, stream, CachingAllocator::Owner::kDriver);
-  const Scratch arena(*this, constant.program->arena_bytes, stream, CachingAllocator::Owner::kUser);
+  const Scratch arena(*this, constant.program->arena_bytes, stream, arena_owner);
   words.push_back(result.address);
   // Other streams may come to use the result, so cancelling this one's work must spare it.
   const Event ready =
@@ -66,13 +78,12 @@ Event Driver::State::launch_with(const LoadedExecutable& executable, std::span<c
     throw OutOfMemory("NPU out of memory. The derived constants need " + in_mebibytes(executable.constant_bytes) +
                       ", which is more than half of TORCH_NPU_MEMORY_LIMIT.");
   }
-  // A derivation that faulted left its buffer unfilled. Faults are too rare to be worth telling which one did.
-  const uint64_t fault_count = machine.fault_count();
-  if (std::exchange(faults_seen, fault_count) != fault_count) derived.forget_all();
+  forget_faulted_constants();
   all_arguments.assign(arguments.begin(), arguments.end());
   std::vector<Event> after;
   for (const LoadedExecutable::Constant& constant : executable.constants) {
-    const DerivedConstants::Entry& entry = derive(executable, constant, arguments, stream);
+    const DerivedConstants::Entry& entry =
+        derive(executable, constant, arguments, stream, CachingAllocator::Owner::kUser);
     all_arguments.push_back(entry.address);
     if (entry.ready.stream != stream) {
       after.push_back(entry.ready);

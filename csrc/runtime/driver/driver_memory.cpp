@@ -49,6 +49,9 @@ void Driver::State::fail_allocation(int64_t size_bytes, int device, const std::s
 
 void Driver::State::release_caches(int device) {
   derived.make_room(device, derived.budget_bytes());
+  for (auto& [queue, workspace] : workspaces) {
+    if (queue / kStreamsPerDevice == device) allocator.free(std::exchange(workspace, {}).address);
+  }
   allocator.release_cached(device);
 }
 

@@ -86,11 +86,24 @@ struct Driver::State {
   Event submit_copy(std::string_view name, Address destination, Address source, uint64_t size_bytes, Stream stream);
   Event submit_launch(std::string_view name, const ResidentProgram& program, std::span<const uint64_t> arguments,
                       Address arena, Address profile, Stream stream, std::span<const Event> after, Prefixes prefixes);
+  void forget_faulted_constants();
+  const DerivedConstants::Entry* find_derived(const LoadedExecutable::Constant& constant,
+                                              std::span<const uint64_t> arguments, int device);
   const DerivedConstants::Entry& derive(const LoadedExecutable& executable, const LoadedExecutable::Constant& constant,
-                                        std::span<const uint64_t> arguments, Stream stream);
+                                        std::span<const uint64_t> arguments, Stream stream,
+                                        CachingAllocator::Owner arena_owner);
   Event launch_with(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Address profile,
                     Stream stream, Prefixes prefixes);
   Event launch(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Address profile, Stream stream);
+
+  bool allows_shortcuts() const;
+  bool is_run_intact(uint64_t number) const;
+  void offer_shortcut(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Stream stream);
+  void forget_run();
+  // Needs the mutex to be free.
+  void close_own_run() const {
+    if (const auto close = run_closer.load(std::memory_order_relaxed)) close();
+  }
 
   // These two need no mutex.
   bool is_capturing(Stream stream) const {
@@ -116,6 +129,7 @@ struct Driver::State {
     if (owner) return submit_async(stream, [&] { return loans.lend(bytes, access, owner, submit); });
     // Once the command is queued, the wait must not end early. So all that it would wait for is waited for first.
     queues.check(stream);
+    close_own_run();
     wait(record(stream), Wait::kIncidental);
     const Event event = enter_to_submit([&] {
       wait_in_call(queues.published());
@@ -132,6 +146,7 @@ struct Driver::State {
   template <class Submit>
   void submit_async(Stream stream, const Submit& submit) {
     queues.check(stream);
+    close_own_run();
     const Event event = enter_to_submit([&] {
       if (const std::optional<Event> room = queues.awaited_for_room(stream)) wait_in_call({*room});
       return submit();
@@ -143,6 +158,19 @@ struct Driver::State {
   }
 
   void set_sanitizing(bool enabled);
+
+  struct Run {
+    uint64_t number = 0;
+    Event start;
+    uint64_t submissions_before = 0;
+    std::thread::id thread;
+    uint64_t launches = 0;  // Known after a survey.
+  };
+  // Shortcuts have their own, as any block that is free by the end of a run may hold one of its inputs.
+  struct Workspace {
+    Address address = 0;
+    int64_t size_bytes = 0;
+  };
 
   const Config config;
   std::mutex mutex;
@@ -167,6 +195,10 @@ struct Driver::State {
   std::atomic<uint32_t (*)()> describe_place = nullptr;  // Set during a recording.
   uint32_t place = 0;
   uint64_t faults_seen = 0;
+  Run run;
+  uint64_t run_count = 0;
+  std::atomic<void (*)()> run_closer = nullptr;
+  std::map<int, Workspace> workspaces;  // By queue.
   // Reused, so that a launch allocates nothing.
   std::vector<uint64_t> payload;
   std::vector<uint64_t> all_arguments;

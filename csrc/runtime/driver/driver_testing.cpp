@@ -23,6 +23,10 @@ void Driver::throw_report() {
   state_->report.throw_if_any();
 }
 
+uint64_t Driver::shortcuts_taken() const { return state_->machine.shortcuts_taken(); }
+
+uint64_t Driver::head_starts_used() const { return state_->machine.head_starts_used(); }
+
 bool Driver::holds_work_back() const { return state_->queues.holds_work(); }
 
 void Driver::set_schedule(Schedule schedule) {
@@ -51,6 +55,7 @@ void Driver::cancel_queued_work(Stream stream) {
 void Driver::cancel_queued_work() {
   state_->machine.cancel_queued();
   state_->queues.drain();
+  state_->machine.stop_head_start();
 }
 
 bool Driver::has_thrown_loss(int device) const {

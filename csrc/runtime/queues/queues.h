@@ -26,6 +26,7 @@ class Queues {
   void set_schedule(Schedule schedule) { scheduler_.set(schedule); }
   bool holds_work() const { return scheduler_.holds_work(); }
   Counters& counters() { return counters_; }
+  const Counters& counters() const { return counters_; }
 
   Event record(Stream stream) const;
   // An event for each stream that has had work, and for each that has unfinished work.
