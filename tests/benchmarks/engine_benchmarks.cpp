@@ -160,7 +160,7 @@ void convolution_3x3(benchmark::State& state) {
 // host's dot product of bytes.
 void integer_layer(benchmark::State& state, const Dims& image, const isa::WindowAxis& axis, int64_t columns) {
   const simd::ByteKernels& kernels = simd::byte_kernels();
-  if (kernels.multiply == nullptr || kernels.needs == HostFeature::kNone) {
+  if (kernels.needs == HostFeature::kNone) {
     return state.SkipWithError("The host has no dot product of bytes.");
   }
   Subject subject;

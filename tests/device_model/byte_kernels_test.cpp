@@ -26,6 +26,7 @@ int32_t quad_product(const ByteKernels& kernels, const uint8_t* left, const uint
 
 void for_each_kernel_case(void (*check)(const ByteKernels& kernels, int64_t rows, int64_t columns, std::mt19937&)) {
   for (const ByteKernels& kernels : byte_kernel_table()) {
+    const OnlyHostFeature only(kernels.needs);
     if (!host_has(kernels.needs)) continue;
     ::testing::Test::RecordProperty(kernels.name, "tested");
     std::mt19937 random;

@@ -27,6 +27,7 @@ void check_every_kernel(const Workbench& bench, const isa::Instruction& instruct
   std::set<HostFeature> features;
   for_each_target([&] {
     for (const simd::ByteKernels& kernels : simd::byte_kernel_table()) {
+      const OnlyHostFeature only(kernels.needs);
       if (host_has(kernels.needs)) features.insert(kernels.needs);
     }
   });

@@ -26,6 +26,7 @@ uint32_t detect_features() {
   unsigned b = 0;
   unsigned c = 0;
   unsigned d = 0;
+  if (__builtin_cpu_is("amdfam17h")) found |= bit_of(kOneMultiplier);
   if (__get_cpuid_count(7, 0, &a, &b, &c, &d) == 0) return found;
   if ((c & bit_AVX512VNNI) != 0 && __builtin_cpu_supports("avx512vl")) found |= bit_of(kAvx512Vnni);
   if (a < 1 || __get_cpuid_count(7, 1, &a, &b, &c, &d) == 0) return found;
@@ -46,13 +47,18 @@ uint32_t detect_features() {
 #endif
 }
 
-std::atomic<uint32_t> allowed_features = ~bit_of(kEmulatedPairs);
+// Their kernels need no instruction of their own, so tests may run them on other hosts.
+constexpr uint32_t kPretendedFeatures = bit_of(kEmulatedPairs) | bit_of(kOneMultiplier);
+
+// 0 when no OnlyHostFeature lives.
+std::atomic<uint32_t> allowed_features = 0;
 
 }  // namespace
 
 bool host_has(HostFeature feature) {
-  static const uint32_t features = detect_features() | bit_of(kEmulatedPairs);
-  return (features & allowed_features & bit_of(feature)) != 0;
+  static const uint32_t features = detect_features();
+  const uint32_t allowed = allowed_features;
+  return ((allowed == 0 ? features : (features | kPretendedFeatures) & allowed) & bit_of(feature)) != 0;
 }
 
 OnlyHostFeature::OnlyHostFeature(HostFeature feature)

@@ -6,9 +6,10 @@
 namespace npu {
 
 enum class HostFeature : uint8_t {
-  kNone,        // What every host has.
-  kBytePairs,   // x86's multiplications that add neighbouring products.
-  kAvx512Vnni,  // Also on vectors of 256 bits.
+  kNone,           // What every host has.
+  kBytePairs,      // x86's multiplications that add neighbouring products.
+  kOneMultiplier,  // One unit for those beside three that add: AMD's Zen 1 and 2, or any x86 under OnlyHostFeature.
+  kAvx512Vnni,     // Also on vectors of 256 bits.
   kAvxVnni,
   kAvx512Bf16,     // Only where it is faster than two multiply-adds.
   kEmulatedPairs,  // The same in software. No host has it but under OnlyHostFeature.

@@ -18,6 +18,8 @@ struct ByteRows {
   int64_t quads;
 };
 
+inline constexpr int64_t kPrefetchColumns = 64;
+
 // Whole panels of the integer_convolution instruction's weights.
 struct ByteColumns {
   int64_t count;
@@ -26,7 +28,7 @@ struct ByteColumns {
   const int32_t* totals;
   int32_t left_zero;
   int32_t* out;  // Its rows are `count` apart.
-  // Memory from here on is prefetched, advancing by the step for each quad of each strip of 64 columns.
+  // Memory from here on is prefetched, advancing by the step for each quad of each strip of kPrefetchColumns.
   const int8_t* ahead;
   int64_t ahead_step_bytes;
 };
@@ -61,6 +63,32 @@ struct SortedProduct {
 // `is_signed` says how to read the left bytes. The routines are fastest if most are near 0.
 SortedProduct sorted_product(bool is_signed);
 
+inline constexpr int64_t kCrossedDepthStep = 16;
+
+// Rows of unsigned bytes in 16 bits, with zeros after them up to a multiple of kCrossedDepthStep.
+struct WidenedRows {
+  int64_t count;
+  int64_t quads;
+  int16_t* elements;
+  int64_t stride;
+  int32_t* terms;  // What each row adds to its sums.
+};
+
+// Panels of weights in 16 bits: two lanes for each quad of each column.
+struct WidenedColumns {
+  int32_t* panels;
+  int32_t* terms;  // What each column adds to its sums.
+};
+
+// The product for x86 hosts that add much faster than they multiply. It takes no notice of the columns' `zeros`.
+struct CrossedProduct {
+  // The bytes are taken xor `flipped_bits`.
+  void (*widen_rows)(const Tile& bytes, uint8_t flipped_bits, const WidenedRows& out);
+  void (*widen_columns)(const ByteColumns& right, int64_t quads, const WidenedColumns& out);
+  void (*multiply)(const WidenedRows& left, const WidenedColumns& columns, const ByteColumns& right);
+};
+CrossedProduct crossed_product();
+
 // out[r][c] = first[c] + the sum over the taps t of the quad starts[t * stride + r][c] times the quad weights[t][c].
 // The rows of `weights` and of `out` are `columns` apart, which is a multiple of 16.
 inline constexpr int kDepthwiseRows = 4;
@@ -80,7 +108,7 @@ struct ByteKernels {
   const char* name;
   HostFeature needs;
   bool reads_signed;  // How it takes the left bytes. The right ones are signed.
-  // Takes no notice of the columns' `zeros`. Null where sorted_product() is faster.
+  // Takes no notice of the columns' `zeros`. Null where sorted_product() or crossed_product() is faster.
   void (*multiply)(const ByteRows& left, const ByteColumns& right);
   void (*depthwise)(const DepthwiseBlock& block);
   // Runs the host's dot product on registers alone, for benchmarks. Returns how many products of bytes that was.

@@ -56,10 +56,12 @@ struct PortableDot {
 };
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-// With one byte of each pair cleared, the instruction that adds two products in 16 bits cannot saturate.
+using Pairs = hn::Repartition<int16_t, I>;
+
 struct PairsDot {
   static constexpr bool kReadsSigned = false;
 
+  // Exact only if no two neighbouring products have a sum past 16 bits.
   static HWY_INLINE void add_pairs(Quads& sum, Quads left, Quads right) {
     decltype(sum.raw) pairs;
     asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
@@ -67,9 +69,16 @@ struct PairsDot {
         : "v"(left.raw), "v"(right.raw), "vm"(hn::Set(I(), 0x00010001).raw));
   }
   static HWY_INLINE void add(Quads& sum, Quads left, Quads right) {
-    const Quads even = hn::Set(I(), 0x00FF00FF);
-    add_pairs(sum, left, hn::And(even, right));
-    add_pairs(sum, left, hn::AndNot(even, right));
+    const auto weights = hn::BitCast(Pairs(), right);
+    add_words(sum, hn::And(left, hn::Set(I(), 0x00FF00FF)), hn::ShiftRight<8>(hn::ShiftLeft<8>(weights)));
+    add_words(sum, hn::BitCast(I(), hn::ShiftRight<8>(hn::BitCast(hn::RebindToUnsigned<Pairs>(), left))),
+              hn::ShiftRight<8>(weights));
+  }
+
+ private:
+  static HWY_INLINE void add_words(Quads& sum, Quads left, hn::Vec<Pairs> right) {
+    decltype(sum.raw) products;
+    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum.raw), "=v"(products) : "v"(left.raw), "v"(right.raw));
   }
 };
 

@@ -176,6 +176,17 @@ constexpr ByteKernels kernels_over(const char* name, HostFeature needs) {
   return {name, needs, Dot::kReadsSigned, multiply_rows<Dot>, depthwise_block<Dot>, run_dot_chains<Dot>};
 }
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+// The three instructions that stand for a dot product on such a host. They can saturate, so they only give its peak.
+struct SaturatingDot {
+  static HWY_INLINE void add(Quads& sum, Quads left, Quads right) { PairsDot::add_pairs(sum, left, right); }
+};
+
+constexpr ByteKernels kernels_in_pairs(const char* name, HostFeature needs) {
+  return {name, needs, false, nullptr, depthwise_block<PairsDot>, run_dot_chains<SaturatingDot>};
+}
+#endif
+
 #if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
 // The matrix instruction needs the weights shuffled, which only several rows repay.
 void multiply_rows_or_squares(const ByteRows& left, const ByteColumns& right) {
@@ -190,7 +201,12 @@ constexpr ByteKernels kByteKernels[] = {
 #endif
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
     kernels_over<Avx512VnniDot>("AVX-512 VNNI", HostFeature::kAvx512Vnni),
-    {"byte pairs", HostFeature::kBytePairs, false, nullptr, depthwise_block<PairsDot>, nullptr},
+#endif
+#if HWY_TARGET == HWY_AVX2
+    kernels_in_pairs("crossed pairs", HostFeature::kOneMultiplier),
+#endif
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    kernels_in_pairs("byte pairs", HostFeature::kBytePairs),
 #endif
 #if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
     {"i8mm", HostFeature::kArmI8mm, false, multiply_rows_or_squares, depthwise_block<ArmI8mmDot>, run_i8mm_at_peak},

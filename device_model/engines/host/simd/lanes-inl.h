@@ -41,10 +41,24 @@ HWY_NOINLINE inline V fused(V a, V b, V c) {
 
 // sum = fused(a, b, sum), in the register that holds it. Left alone, GCC moves a tile's sums about and spills them.
 HWY_INLINE void accumulate(V& sum, V a, V b) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+#if HWY_TARGET == HWY_AVX2
+  // With 16 registers it must also keep its place, and later loads must not rise above it.
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw) : "memory");
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
   sum = fused(a, b, sum);
+#endif
+}
+
+// For the start of a tile. With only 16 registers, GCC would keep constants of the tile's ending in some, and spill
+// sums.
+HWY_INLINE void free_vector_registers() {
+#if HWY_TARGET == HWY_AVX2
+  // clang-format off
+  asm volatile("" ::: "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11",
+               "xmm12", "xmm13", "xmm14", "xmm15");
+  // clang-format on
 #endif
 }
 

@@ -21,7 +21,6 @@ using isa::kPanelColumns;
 
 inline constexpr int64_t kPanelRowBytes = 4 * kPanelColumns;
 inline constexpr int kWidest = kLanes == 16 ? 4 : 2;
-using Pairs = hn::Repartition<int16_t, I>;
 
 // The weights stay in memory, since the registers are full.
 HWY_INLINE void add_two_products(Quads& sum, Quads first, Quads second, const int8_t* weights) {
@@ -161,6 +160,7 @@ struct ByteTile {
 template <bool IsSigned, int Rows, int Width>
 HWY_NOINLINE void multiply_columns(const ByteStrip& strip, const ByteColumns& right, int first_row, int64_t column) {
   for (; column + Width * kLanes <= right.count; column += Width * kLanes) {
+    free_vector_registers();
     ByteTile<IsSigned, Rows, Width> tile;
     tile.stride = strip.stride;
     tile.panel_stride = strip.quads * kPanelRowBytes;

@@ -1,4 +1,4 @@
-#include "device_model/engines/matrix/integer_windows.h"
+#include "device_model/engines/matrix/integer/integer_windows.h"
 
 #include <algorithm>
 #include <cstring>

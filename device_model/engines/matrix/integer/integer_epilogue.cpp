@@ -1,4 +1,4 @@
-#include "device_model/engines/matrix/integer_epilogue.h"
+#include "device_model/engines/matrix/integer/integer_epilogue.h"
 
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/vector/backtrack.h"

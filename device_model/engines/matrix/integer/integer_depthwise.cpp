@@ -5,7 +5,7 @@
 
 #include "device_model/engines/engine.h"
 #include "device_model/engines/host/scratch.h"
-#include "device_model/engines/matrix/integer_epilogue.h"
+#include "device_model/engines/matrix/integer/integer_epilogue.h"
 
 namespace npu {
 namespace {

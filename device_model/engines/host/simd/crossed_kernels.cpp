@@ -1,0 +1,170 @@
+// Products of bytes with half the multiplications, by Winograd's inner product (1968):
+//
+//   a b + c d = (a + d) (c + b) - a c - b d
+//
+// With a and c from a row, and b and d from a column, the last two terms are summed once for the row and once for the
+// column. The additions take 16 bits and the sums wrap in 32, so the result is exact for any bytes.
+#include "device_model/engines/host/simd/byte_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "device_model/engines/host/simd/crossed_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "device_model/engines/host/simd/dot-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npu::simd::HWY_NAMESPACE {
+
+#if HWY_TARGET == HWY_AVX2
+namespace {
+
+using isa::kPanelColumns;
+
+constexpr int kParts = kPanelColumns / kLanes;
+static_assert(kCrossedDepthStep == 2 * kLanes);
+
+HWY_INLINE Quads pair_products(Quads a, Quads b) { return {_mm256_madd_epi16(a.raw, b.raw)}; }
+
+void widen_rows(const Tile& given, uint8_t flipped_bits, const WidenedRows& given_out) {
+  const Tile bytes = given;  // Stores cannot change a copy, so it stays in registers.
+  const WidenedRows out = given_out;
+  const hn::Rebind<uint8_t, Pairs> narrow;
+  const auto flip = hn::Set(narrow, flipped_bits);
+  for (int64_t row = 0; row < out.count; ++row) {
+    Quads sums = hn::Zero(I());
+    for (int64_t at = 0; at < 4 * out.quads; at += kCrossedDepthStep) {
+      const auto elements = hn::PromoteTo(Pairs(), hn::Xor(hn::LoadU(narrow, bytes.row<uint8_t>(row) + at), flip));
+      hn::StoreU(elements, Pairs(), out.elements + row * out.stride + at);
+      const Quads pairs = hn::BitCast(I(), elements);
+      sums = hn::Sub(sums, pair_products(pairs, hn::Shuffle2301(pairs)));
+    }
+    // Both lanes of a quad have the same sum.
+    const hn::Half<I> half;
+    const auto folded = hn::Add(hn::LowerHalf(half, sums), hn::UpperHalf(half, sums));
+    out.terms[row] = hn::GetLane(hn::Add(folded, hn::Shuffle1032(folded)));
+  }
+}
+
+// Bytes `First` and `First + 1` of each quad, with their signs.
+template <int First>
+HWY_INLINE Quads widened_pair(Quads quads) {
+  alignas(16) static constexpr int32_t kPlaces[]{0x01000000, 0x05000400, 0x09000800, 0x0D000C00};
+  const Quads places = hn::Add(hn::LoadDup128(I(), kPlaces), hn::Set(I(), First * 0x01000100));
+  return hn::BitCast(I(), hn::ShiftRight<8>(hn::BitCast(Pairs(), hn::TableLookupBytes(quads, places))));
+}
+
+// A row of a widened panel has the quads' earlier pairs, and then their later ones.
+void widen_columns(const ByteColumns& right, int64_t quads, const WidenedColumns& out) {
+  const auto* from = reinterpret_cast<const int32_t*>(right.panels);
+  int32_t* to = out.panels;
+  for (int64_t column = 0; column < right.count; column += kPanelColumns) {
+    Quads terms[kParts];
+    NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
+      terms[part] = hn::Mul(hn::LoadU(I(), right.totals + column + part * kLanes), hn::Set(I(), -right.left_zero));
+    }
+    for (int64_t quad = 0; quad < quads; ++quad, from += kPanelColumns, to += 2 * kPanelColumns) {
+      NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
+        const Quads bytes = hn::LoadU(I(), from + part * kLanes);
+        const Quads earlier = widened_pair<0>(bytes);
+        const Quads later = widened_pair<2>(bytes);
+        hn::StoreU(earlier, I(), to + part * kLanes);
+        hn::StoreU(later, I(), to + kPanelColumns + part * kLanes);
+        terms[part] = hn::Sub(terms[part], pair_products(earlier, later));
+      }
+    }
+    NPU_UNROLLED for (int part = 0; part < kParts; ++part)
+        hn::StoreU(terms[part], I(), out.terms + column + part * kLanes);
+  }
+}
+
+// The weights stay in memory, since the registers are full.
+HWY_INLINE void add_crossed(Quads& sum, Quads earlier, Quads later, const int32_t* weights) {
+  using Row = int32_t[kLanes];
+  decltype(sum.raw) first;
+  decltype(sum.raw) second;
+  asm volatile("vpaddw %5, %4, %1\n\tvpaddw %6, %3, %2\n\tvpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0"
+               : "+x"(sum.raw), "=&x"(first), "=&x"(second)
+               : "x"(earlier.raw), "x"(later.raw), "m"(*reinterpret_cast<const Row*>(weights)),
+                 "m"(*reinterpret_cast<const Row*>(weights + kPanelColumns)));
+}
+
+// An integer broadcast would take a turn on an adder.
+HWY_INLINE Quads repeated_pair(const int16_t* pair) {
+  return {_mm256_castps_si256(_mm256_broadcast_ss(reinterpret_cast<const float*>(pair)))};
+}
+
+// Covers the columns from `column` on with tiles of this many panels, then with narrower ones. Returns where
+// prefetching has got to.
+template <int Rows, int Panels>
+HWY_NOINLINE const int8_t* multiply_tiles(const WidenedRows& left, const WidenedColumns& columns,
+                                          const ByteColumns& right, int64_t first_row, int64_t column,
+                                          const int8_t* ahead) {
+  constexpr int kWidth = Panels * kParts;
+  const int64_t count = right.count;
+  const int64_t step = ceil_div(right.ahead_step_bytes * Panels * kPanelColumns * Rows, kPrefetchColumns * kStripRows);
+  const int64_t depth = 4 * left.quads;
+  const int16_t* ends[Rows];
+  NPU_UNROLLED for (int row = 0; row < Rows; ++row) ends[row] = left.elements + (first_row + row) * left.stride + depth;
+  for (; column + kWidth * kLanes <= count; column += kWidth * kLanes) {
+    Quads sums[Rows][kWidth];
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+      NPU_UNROLLED for (int part = 0; part < kWidth; ++part) {
+        sums[row][part] =
+            hn::Add(hn::Set(I(), left.terms[first_row + row]), hn::LoadU(I(), columns.terms + column + part * kLanes));
+      }
+    }
+    const int32_t* weights[Panels];
+    NPU_UNROLLED for (int panel = 0; panel < Panels; ++panel) {
+      weights[panel] = columns.panels + (column + panel * kPanelColumns) * 2 * left.quads;
+    }
+    NPU_ROLLED for (int64_t at = -depth; at != 0; at += 4, ahead += step) {
+      asm("" : "+r"(at));  // One index for all rows, where the compiler would step a pointer for each.
+      __builtin_prefetch(ahead, 0, 2);
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+        const Quads later = repeated_pair(ends[row] + at + 2);
+        const Quads earlier = repeated_pair(ends[row] + at);
+        NPU_UNROLLED for (int part = 0; part < kWidth; ++part) {
+          add_crossed(sums[row][part], earlier, later, weights[part / kParts] + part % kParts * kLanes);
+        }
+      }
+      NPU_UNROLLED for (const int32_t*& row : weights) row += 2 * kPanelColumns;
+    }
+    int32_t* out = right.out + first_row * count + column;
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row, out += count) {
+      NPU_UNROLLED for (int part = 0; part < kWidth; ++part) hn::StoreU(sums[row][part], I(), out + part * kLanes);
+    }
+  }
+  if constexpr (Panels > 1) {
+    if (column < count) return multiply_tiles<Rows, 1>(left, columns, right, first_row, column, ahead);
+  }
+  return ahead;
+}
+
+void multiply_rows(const WidenedRows& left, const WidenedColumns& columns, const ByteColumns& right) {
+  static constexpr std::array kByRows{multiply_tiles<1, 2>, multiply_tiles<2, 2>, multiply_tiles<3, 2>};
+  const int8_t* ahead = right.ahead;
+  for (int64_t row = 0; row < left.count; row += std::ssize(kByRows)) {
+    ahead = kByRows[std::min(std::ssize(kByRows), left.count - row) - 1](left, columns, right, row, 0, ahead);
+  }
+}
+
+}  // namespace
+
+CrossedProduct get_crossed_product() { return {widen_rows, widen_columns, multiply_rows}; }
+#else
+// The table offers it on no other target.
+CrossedProduct get_crossed_product() { return {}; }
+#endif
+
+}  // namespace npu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npu::simd {
+
+HWY_EXPORT(get_crossed_product);
+CrossedProduct crossed_product() { return HWY_DYNAMIC_DISPATCH(get_crossed_product)(); }
+
+}  // namespace npu::simd
+#endif
