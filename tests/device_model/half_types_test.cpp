@@ -67,6 +67,32 @@ TEST(HalfTypes, RoundingsAmongOtherStepsEqualTheirConversions) {
   }
 }
 
+// A tile of a product rounds in a quicker way unless one of its sums is special.
+TEST(HalfTypes, OneSpecialSumAnywhereInATileRoundsAsItsConversion) {
+  constexpr int64_t kRows = 6;
+  constexpr int64_t kColumns = 64;
+  constexpr std::array<uint32_t, 9> kSpecials{0x3F808000, 0xBF818000, 0x00008000, 0x7F7F8000, 0x7F7FFFFF,
+                                              0xFF800000, 0x7FFFFFFF, 0xFFC00001, 0x7FC08000};
+  for (int64_t place = 0; place < kRows * kColumns && !HasFailure(); ++place) {
+    Workbench bench(place);
+    const Operand image = bench.input(kF32, {1, 1, kRows, 1}, kContiguous);
+    const Operand weights = bench.input(kF32, {1, kColumns / 16, 1, 16}, kContiguous);
+    const Operand addends = bench.input(kF32, {1, kRows, kColumns}, kContiguous);
+    bench.write_floats(image, std::vector<float>(kRows));
+    bench.write_floats(weights, std::vector<float>(kColumns));
+    Elements values = bench.read(addends);
+    for (uint64_t& bits : values) bits |= 1;
+    values[place] = kSpecials[place % kSpecials.size()];
+    bench.write(addends, values);
+    ProgramBuilder epilogue;
+    const int64_t sum = epilogue.apply(kAdd, {epilogue.product(), epilogue.load(addends)});
+    epilogue.store(epilogue.add({kConvert, kF32, {epilogue.add({kConvert, kBf16, {sum}})}}),
+                   bench.output(kF32, addends.sizes, kContiguous));
+    expect_results(bench, epilogue, 0, Elements(values.size()));
+    bench.check(isa::Convolution{image, weights, epilogue.outputs, epilogue.inputs, epilogue.steps, {}, 1, kRows});
+  }
+}
+
 TEST(HalfTypes, OnlyARoundingThatChangesNothingIsDropped) {
   const auto dropped_steps = [](float bound, DType second) {
     ProgramBuilder program;

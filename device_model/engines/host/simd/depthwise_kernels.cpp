@@ -43,6 +43,7 @@ template <int Size, int Stride, int Lines, int Width>
 void convolve(const DepthwiseTile& given) {
   constexpr int kWidthRead = DepthwiseShape{Size, Stride, Lines, Width}.width_read();
   for (int64_t channel = 0; channel < given.channels; channel += kLanes) {
+    free_vector_registers();
     Sums<Lines * Width, 1, kHasMasks> tile;
     tile.lanes = std::min(kLanes, given.channels - channel);
     tile.each([](V& sum, int, int) NPU_INLINED { sum = hn::Zero(D()); });
