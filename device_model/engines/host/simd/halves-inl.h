@@ -78,6 +78,14 @@ HWY_INLINE V rounded(V value) {
 
 template <class Half>
 HWY_INLINE V load_widened(const Half* from) {
+#if HWY_TARGET == HWY_AVX2
+  // One shuffle within each 128 bits does the work of a widening and a shift.
+  if constexpr (std::is_same_v<Half, BFloat16>) {
+    const auto places = hn::Add(hn::Mul(hn::Iota(I(), 0), hn::Set(I(), 0x02020000)), hn::Set(I(), 0x01008080));
+    return hn::BitCast(D(),
+                       hn::TableLookupBytesOr0(hn::LoadDup128(I(), reinterpret_cast<const int32_t*>(from)), places));
+  }
+#endif
   return widened<Half>(hn::LoadU(HalfLanes(), reinterpret_cast<const uint16_t*>(from)));
 }
 

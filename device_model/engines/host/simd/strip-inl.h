@@ -14,8 +14,6 @@
 #define NPU_STRIP_INL_H
 #endif
 
-#include <algorithm>
-
 #include "device_model/engines/host/simd/halves-inl.h"
 #include "device_model/engines/host/simd/kernels.h"
 
@@ -127,43 +125,24 @@ struct Sums {
     }
   }
 
-  // Rounds to bfloat16 in fewer steps than any float needs, or returns false and changes nothing.
-  HWY_INLINE bool round_usual_numbers() {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    constexpr int kCount = Rows * Width;
-    const auto at = [&](int index) NPU_INLINED {
-      index = std::min(index, kCount - 1);
-      return sums[index / Width][index % Width];
-    };
-#endif
+  // One comparison serves two vectors, on x86.
+  HWY_INLINE bool surely_has_no_nan() const {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-    // One comparison finds NaN in two vectors.
     __mmask16 is_number = 0xFFFF;
-    NPU_UNROLLED for (int index = 0; index < kCount; index += 2) {
-      is_number = _mm512_mask_cmp_ps_mask(is_number, at(index).raw, at(index + 1).raw, _CMP_ORD_Q);
+    NPU_UNROLLED for (int index = 0; index < Rows * Width; index += 2) {
+      const int other = index + 1 < Rows * Width ? index + 1 : index;
+      is_number = _mm512_mask_cmp_ps_mask(is_number, sums[index / Width][index % Width].raw,
+                                          sums[other / Width][other % Width].raw, _CMP_ORD_Q);
     }
-    if (HWY_UNLIKELY(is_number != 0xFFFF)) return false;
-    each([](V& sum, int, int) NPU_INLINED { sum = number_as_bfloat16(sum); });
-    return true;
+    return is_number == 0xFFFF;
 #elif HWY_TARGET == HWY_AVX2
-    // So does one multiply-add, which may also make one of its own.
-    V spoilt = at(0);
-    NPU_UNROLLED for (int index = 1; index < kCount; index += 2) spoilt = fused(at(index), at(index + 1), spoilt);
-    // Adding a half rounds all but ties, whose low 16 bits it clears.
-    const auto half = hn::Set(I(), 0x8000);
-    const hn::Repartition<uint16_t, I> words;
-    auto least = hn::BitCast(words, hn::Not(hn::VecFromMask(D(), hn::IsNaN(spoilt))));
-    each([&](V& sum, int, int) NPU_INLINED {
-      sum = hn::BitCast(D(), hn::Add(hn::BitCast(I(), sum), half));
-      least = hn::Min(least, hn::BitCast(words, sum));
-    });
-    if (HWY_UNLIKELY(!hn::AllFalse(I(), hn::Eq(hn::ShiftLeft<16>(hn::BitCast(I(), least)), hn::Zero(I()))))) {
-      each([&](V& sum, int, int) NPU_INLINED { sum = hn::BitCast(D(), hn::Sub(hn::BitCast(I(), sum), half)); });
-      return false;
+    V found = hn::Zero(D());
+    NPU_UNROLLED for (int index = 0; index < Rows * Width; index += 2) {
+      const int other = index + 1 < Rows * Width ? index + 1 : index;
+      found = hn::Or(found, V{_mm256_cmp_ps(sums[index / Width][index % Width].raw,
+                                            sums[other / Width][other % Width].raw, _CMP_UNORD_Q)});
     }
-    const V kept = hn::BitCast(D(), hn::Neg(hn::Add(half, half)));
-    each([&](V& sum, int, int) NPU_INLINED { sum = hn::And(sum, kept); });
-    return true;
+    return hn::AllFalse(D(), hn::MaskFromVec(found));
 #else
     return false;
 #endif
@@ -180,7 +159,9 @@ struct Sums {
       each([&](V& sum, int, int) NPU_INLINED { sum = at_most(sum, hn::Set(D(), step.bound)); });
     } else if (step.through == DType::kF16) {
       each([](V& sum, int, int) NPU_INLINED { sum = rounded<Float16>(sum); });
-    } else if (HWY_UNLIKELY(!round_usual_numbers())) {
+    } else if (HWY_LIKELY(surely_has_no_nan())) {
+      each([](V& sum, int, int) NPU_INLINED { sum = number_as_bfloat16(sum); });
+    } else {
       each([](V& sum, int, int) NPU_INLINED { sum = rounded<BFloat16>(sum); });
     }
   }
