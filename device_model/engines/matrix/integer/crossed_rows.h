@@ -1,10 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
-#include "device_model/engines/matrix/integer/integer_windows.h"
+#include "device_model/engines/matrix/integer/row_band.h"
 
 namespace npu {
 
@@ -24,23 +23,18 @@ class CrossedRows {
     int32_t left_zero;
   };
 
-  void start(const EngineContext& context, const Plan& plan, const IntegerWindows& windows,
-             const IntegerWindows::Range& range, int64_t depth, bool is_reused) {
-    context_ = &context;
+  void start(const Plan& plan, const RowBand& band) {
     plan_ = &plan;
-    windows_ = &windows;
-    range_ = range;
-    depth_ = depth;
-    keeps_rows_ = is_reused;
+    band_ = band;
     kept_count_ = 0;
     totals_.clear();
   }
 
-  int64_t first_row_of(int64_t strip) const { return std::min(range_.count, strip * simd::kStripRows); }
+  int64_t first_row_of(int64_t strip) const { return band_.first_row_of(strip); }
 
   // Each block of columns takes all of the rows, in order.
   void multiply(int64_t row, int64_t rows, const simd::ByteColumns& right, bool has_zeros) {
-    const int64_t quads = ceil_div(depth_, 4);
+    const int64_t quads = ceil_div(band_.depth, 4);
     if (row == 0) {
       auto* const memory = column_memory_.get<int32_t>(right.count * (2 * quads + 1));
       columns_ = {memory + right.count, memory};
@@ -51,39 +45,32 @@ class CrossedRows {
     if (!has_zeros) return;
     for (int64_t next = std::ssize(totals_) - row; next < rows; ++next) {
       const int16_t* const elements = left.elements + next * left.stride;
-      totals_.push_back(static_cast<int32_t>(std::accumulate(elements, elements + depth_, uint32_t{0})));
+      totals_.push_back(static_cast<int32_t>(std::accumulate(elements, elements + band_.depth, uint32_t{0})));
     }
     plan_->subtract_outer(right.out, rows, right.count, tile_of(totals_.data() + row, 1, 0), right.zeros);
   }
 
  private:
   simd::WidenedRows widened(int64_t row, int64_t rows) {
-    const int64_t padded = round_up(depth_, simd::kCrossedDepthStep);
+    const int64_t padded = round_up(band_.depth, simd::kCrossedDepthStep);
     // An odd number of cache lines keeps long rows from sharing cache sets.
     const int64_t stride = padded < 256 ? padded : round_up(padded, 32) | 32;
-    const int64_t capacity = keeps_rows_ ? range_.count : rows;
-    const int64_t first = keeps_rows_ ? row : 0;
-    const simd::WidenedRows left{rows, ceil_div(depth_, 4),
+    const int64_t capacity = band_.is_reused ? band_.range.count : rows;
+    const int64_t first = band_.is_reused ? row : 0;
+    const simd::WidenedRows left{rows, ceil_div(band_.depth, 4),
                                  row_memory_.get<int16_t>(capacity * stride) + first * stride, stride,
                                  term_memory_.get<int32_t>(capacity) + first};
-    if (keeps_rows_ && row + rows <= kept_count_) return left;
+    if (band_.is_reused && row + rows <= kept_count_) return left;
     const int64_t byte_stride = padded + IntegerWindows::kSlackBytes;
     auto* const bytes = byte_memory_.get<uint8_t>(rows * byte_stride);
-    windows_->copy(*context_, {range_.group, range_.first + row, rows}, bytes, byte_stride);
-    for (int64_t next = 0; depth_ < padded && next < rows; ++next) {
-      std::memset(bytes + next * byte_stride + depth_, plan_->flip, simd::kCrossedDepthStep);
-    }
+    band_.copy<simd::kCrossedDepthStep>(row, rows, bytes, byte_stride, plan_->flip);
     plan_->product.widen_rows(tile_of(bytes, byte_stride), plan_->flip, left);
     kept_count_ = row + rows;
     return left;
   }
 
-  const EngineContext* context_ = nullptr;
   const Plan* plan_ = nullptr;
-  const IntegerWindows* windows_ = nullptr;
-  IntegerWindows::Range range_{};
-  int64_t depth_ = 0;
-  bool keeps_rows_ = false;  // If not, all calls take turns in the same memory.
+  RowBand band_;  // Unless it is reused, all its strips take turns in the same memory.
   int64_t kept_count_ = 0;
   simd::WidenedColumns columns_{};
   std::vector<int32_t> totals_;  // Of each row, once a column needs them.

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "device_model/engines/matrix/integer/integer_windows.h"
+#include "device_model/engines/matrix/integer/row_band.h"
 
 namespace npu {
 
@@ -28,18 +28,18 @@ class DotRows {
     int32_t left_zero;
   };
 
-  void start(const EngineContext& context, const Plan& plan, const IntegerWindows& windows,
-             const IntegerWindows::Range& range, int64_t depth, bool /*is_reused*/) {
+  void start(const Plan& plan, const RowBand& band) {
+    const auto& [context, windows, range, depth, is_reused] = band;
     plan_ = &plan;
     totals_.clear();
-    if (plan.flip == 0 && windows.can_point()) {
-      rows_ = windows.point(context, range, memory_);
+    if (plan.flip == 0 && windows->can_point()) {
+      rows_ = windows->point(*context, range, memory_);
       return;
     }
     const int64_t stride = round_up(depth + IntegerWindows::kSlackBytes, 16);
     auto* const bytes = memory_.get<uint8_t>(range.count * (stride + int64_t{sizeof(uint8_t*)}));
     auto** const table = reinterpret_cast<const uint8_t**>(bytes + range.count * stride);
-    windows.copy(context, range, bytes, stride);
+    windows->copy(*context, range, bytes, stride);
     const uint32_t spare = plan.flip * 0x01010101U;
     for (int64_t row = 0; row < range.count; ++row) {
       table[row] = bytes + row * stride;

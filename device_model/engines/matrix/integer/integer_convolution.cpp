@@ -74,7 +74,7 @@ class IntegerProduct {
         const auto row_of = [&](int64_t part) { return std::min(rows_, quotient(strips * part, down) * kStripRows); };
         const int64_t first = row_of(line - group * down);
         band.range = {group, first, row_of(line - group * down + 1) - first};
-        band.rows.start(context, plan_, windows_, band.range, depth_, across > 1);
+        band.rows.start(plan_, {&context, &windows_, band.range, depth_, across > 1});
         band.run = run;
         band.line = line;
       }

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 
-#include "device_model/engines/matrix/integer/integer_windows.h"
+#include "device_model/engines/matrix/integer/row_band.h"
 
 namespace npu {
 
@@ -29,57 +28,45 @@ class SortedRows {
     int32_t left_zero;
   };
 
-  void start(const EngineContext& context, const Plan& plan, const IntegerWindows& windows,
-             const IntegerWindows::Range& range, int64_t depth, bool is_reused) {
-    context_ = &context;
+  void start(const Plan& plan, const RowBand& band) {
     plan_ = &plan;
-    windows_ = &windows;
-    range_ = range;
-    depth_ = depth;
-    keeps_rows_ = is_reused;
+    band_ = band;
     strips_.clear();
   }
 
-  int64_t first_row_of(int64_t strip) const { return std::min(range_.count, strip * simd::kStripRows); }
+  int64_t first_row_of(int64_t strip) const { return band_.first_row_of(strip); }
 
   void multiply(int64_t row, int64_t rows, simd::ByteColumns right, bool /*has_zeros*/) {
     right.ahead_step_bytes = std::min<int64_t>(right.ahead_step_bytes, 64);  // It fetches one cache line at a time.
     for (int64_t done = 0; done < rows; done += simd::kStripRows) {
       plan_->product.multiply(strip_of((row + done) / simd::kStripRows), right);
       right.out += simd::kStripRows * right.count;
-      right.ahead += ceil_div(right.count, simd::kPrefetchColumns) * ceil_div(depth_, 4) * right.ahead_step_bytes;
+      right.ahead += ceil_div(right.count, simd::kPrefetchColumns) * ceil_div(band_.depth, 4) * right.ahead_step_bytes;
     }
   }
 
  private:
   const simd::ByteStrip& strip_of(int64_t index) {
     if (index < std::ssize(strips_)) return strips_[index];
-    simd::ByteStrip strip{static_cast<int>(first_row_of(index + 1) - first_row_of(index)), ceil_div(depth_, 4)};
+    simd::ByteStrip strip{static_cast<int>(first_row_of(index + 1) - first_row_of(index)), ceil_div(band_.depth, 4)};
     // An odd number of cache lines keeps the rows from sharing cache sets.
     strip.stride = round_up(strip.quads + IntegerWindows::kSlackBytes / 4, 16) | 16;
     const int64_t list_size = strip.stride + 16;
     const int64_t size = 2 * simd::kStripRows * strip.stride + 3 * list_size;
-    const int64_t kept = keeps_rows_ ? ceil_div(range_.count, simd::kStripRows) : 1;
-    strip.left = memory_.get<int32_t>(kept * size) + (keeps_rows_ ? index * size : 0);
+    const int64_t kept = band_.is_reused ? ceil_div(band_.range.count, simd::kStripRows) : 1;
+    strip.left = memory_.get<int32_t>(kept * size) + (band_.is_reused ? index * size : 0);
     strip.couples.quads = strip.left + 2 * simd::kStripRows * strip.stride;
     strip.singles.quads = strip.couples.quads + list_size;
     strip.spares.quads = strip.singles.quads + list_size;
 
     auto* const bytes = reinterpret_cast<uint8_t*>(strip.left);
-    windows_->copy(*context_, {range_.group, range_.first + first_row_of(index), strip.rows}, bytes, 4 * strip.stride);
-    for (int row = 0; depth_ % 64 != 0 && row < strip.rows; ++row) {
-      std::memset(bytes + 4 * row * strip.stride + depth_, plan_->flip, -depth_ & 63);
-    }
+    band_.copy<64>(first_row_of(index), strip.rows, bytes, 4 * strip.stride, plan_->flip);
     plan_->product.sort(strip, plan_->flip);
     return strips_.emplace_back(strip);
   }
 
-  const EngineContext* context_ = nullptr;
   const Plan* plan_ = nullptr;
-  const IntegerWindows* windows_ = nullptr;
-  IntegerWindows::Range range_{};
-  int64_t depth_ = 0;
-  bool keeps_rows_ = false;              // If not, all strips take turns in the same memory.
+  RowBand band_;                         // Unless it is reused, all its strips take turns in the same memory.
   std::vector<simd::ByteStrip> strips_;  // Those copied so far.
   Scratch memory_;
 };
