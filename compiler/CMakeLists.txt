@@ -1,5 +1,6 @@
 file(GLOB pipeline_sources CONFIGURE_DEPENDS *.cpp plan/*.cpp)
 add_library(npu_compiler STATIC ${pipeline_sources})
+compile_by_folder(npu_compiler)
 target_link_libraries(npu_compiler PUBLIC npu_isa)
 
 foreach(folder ir ops passes model onnx)

@@ -25,6 +25,8 @@ add_custom_command(
 # All that the compiler may see of the device.
 file(GLOB isa_sources CONFIGURE_DEPENDS isa/*.cpp program/*.cpp package/*.cpp)
 add_library(npu_isa STATIC ${isa_sources} ${isa}/validators.gen.cpp ${isa}/faults.gen.h)
+compile_by_folder(npu_isa)
+set_source_files_properties(${isa}/validators.gen.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(npu_isa PUBLIC ${PROJECT_SOURCE_DIR} ${generated})
 target_include_directories(npu_isa SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
@@ -61,6 +63,10 @@ target_link_libraries(npu_tiles PUBLIC npu_device)
 
 file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS engines/*.cpp machine/*.cpp)
 add_library(npu_device STATIC ${device_sources})
+compile_by_folder(npu_device)
+# Each of these includes itself once for each SIMD target.
+file(GLOB simd_sources CONFIGURE_DEPENDS engines/host/simd/*.cpp)
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(npu_device PUBLIC npu_isa npu_timing Threads::Threads hwy::hwy)
 # Results are defined to the bit, so the host compiler must not fuse multiplies with adds on its own.
 target_compile_options(npu_device PRIVATE -O3 -ffp-contract=off -fno-math-errno)
@@ -75,7 +81,6 @@ endif()
 # Highway's NEON functions ask for this extension, and GCC will not inline them into an implicit constructor, which
 # cannot ask. No routine uses its instructions.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
-  file(GLOB simd_sources engines/host/simd/*.cpp)
   set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS -march=armv8-a+crypto)
 endif()
 

@@ -9,7 +9,7 @@
 namespace npu {
 namespace {
 
-constexpr int64_t kGrainBytes = 64 << 10;
+constexpr int64_t kIndexedGrainBytes = 64 << 10;
 constexpr int64_t kMaxOffsets = 512;
 constexpr int64_t kMaxRunElements = 16 << 10;
 
@@ -73,7 +73,7 @@ class IndexWalk {
         run ? visit(*run) : strayed.store(true);
       }
     };
-    context.pool.run_ranges(runs / runs_per_task, kGrainBytes / run_bytes_ / runs_per_task, walk);
+    context.pool.run_ranges(runs / runs_per_task, kIndexedGrainBytes / run_bytes_ / runs_per_task, walk);
     std::array<int64_t, kMaxOffsets> unused;
     for (int64_t number = 0; strayed && number < runs; ++number) locate(context, number, unused.data(), true);
   }

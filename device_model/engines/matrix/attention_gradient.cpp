@@ -18,7 +18,7 @@ using isa::kPanelColumns;
 using simd::kStripRows;
 
 constexpr int64_t kBlockQueries = 8 * kStripRows;
-constexpr int64_t kSpanKeys = 4 * kPanelColumns;
+constexpr int64_t kSummedKeys = 4 * kPanelColumns;
 // The scores of a block that are worth sharing between threads.
 constexpr int64_t kMinSharedScores = 8 << 10;
 
@@ -83,7 +83,7 @@ class AttentionGradient {
     return {fields_.out.buffer, DType::kF32, fields_.out.offset + start, sizes, strides};
   }
 
-  int64_t span_floats() const { return (key_depth_ + value_depth_) * kSpanKeys; }
+  int64_t span_floats() const { return (key_depth_ + value_depth_) * kSummedKeys; }
 
   Memory allocate() const {
     thread_local Scratch scratch;
@@ -92,7 +92,7 @@ class AttentionGradient {
     const std::array floats{packed_head_floats(fields_.key, true),
                             packed_head_floats(fields_.value, true),
                             packed_head_floats(fields_.key, false),
-                            ceil_div(keys_, kSpanKeys) * span_floats(),
+                            ceil_div(keys_, kSummedKeys) * span_floats(),
                             kBlockQueries * stride,
                             kBlockQueries * stride,
                             (key_depth_ + value_depth_) * kBlockQueries};
@@ -111,7 +111,7 @@ class AttentionGradient {
   template <class Run>
   void differentiate(const EngineContext& context, int64_t key_head, const Run& run) const {
     const Memory memory = allocate();
-    const int64_t spans = ceil_div(keys_, kSpanKeys);
+    const int64_t spans = ceil_div(keys_, kSummedKeys);
     pack_head(context, fields_.key, key_head, true, memory.keys_across);
     pack_head(context, fields_.value, key_head, true, memory.values_across);
     pack_head(context, fields_.key, key_head, false, memory.keys_down);
@@ -122,16 +122,16 @@ class AttentionGradient {
         const Block block{head, row, std::min(kBlockQueries, queries_ - row)};
         run(ceil_div(block.rows, kStripRows), [&](int64_t strip) { run_strip(context, memory, block, strip); });
         transpose_factors(context, memory, block);
-        run(ceil_div(scores_.visible(row + block.rows), kSpanKeys),
+        run(ceil_div(scores_.visible(row + block.rows), kSummedKeys),
             [&](int64_t span) { add_span(memory, block, span); });
       }
     }
     run(spans, [&](int64_t span) {
       const float* sums = memory.sums + span * span_floats();
       for (const isa::Operand* out : {&of_key_, &of_value_}) {
-        copy_tile(tile_of(sums, 1, kSpanKeys), rows_of_head(context, *out, key_head, span * kSpanKeys),
-                  std::min(kSpanKeys, keys_ - span * kSpanKeys), out->sizes[3], sizeof(float));
-        sums += out->sizes[3] * kSpanKeys;
+        copy_tile(tile_of(sums, 1, kSummedKeys), rows_of_head(context, *out, key_head, span * kSummedKeys),
+                  std::min(kSummedKeys, keys_ - span * kSummedKeys), out->sizes[3], sizeof(float));
+        sums += out->sizes[3] * kSummedKeys;
       }
     });
   }
@@ -178,10 +178,11 @@ class AttentionGradient {
   }
 
   void add_span(const Memory& memory, const Block& block, int64_t span) const {
-    const int64_t key = span * kSpanKeys;
-    const int64_t columns = std::min(kSpanKeys, round_up(scores_.visible(block.row + block.rows), kPanelColumns) - key);
-    alignas(64) std::array<float, kBlockQueries * kSpanKeys> panels;
-    const Tile sums = tile_of(memory.sums + span * span_floats(), kSpanKeys);
+    const int64_t key = span * kSummedKeys;
+    const int64_t columns =
+        std::min(kSummedKeys, round_up(scores_.visible(block.row + block.rows), kPanelColumns) - key);
+    alignas(64) std::array<float, kBlockQueries * kSummedKeys> panels;
+    const Tile sums = tile_of(memory.sums + span * span_floats(), kSummedKeys);
     const auto add = [&](const Tile& right, int64_t first, int64_t end) {
       pack_panels(tile_of(right.row<float>(0) + key, right.row_stride), DType::kF32, block.rows, columns, panels.data(),
                   block.rows * kPanelColumns);
@@ -193,7 +194,7 @@ class AttentionGradient {
                           .panels = panels.data(),
                           .panel_stride = block.rows * kPanelColumns,
                           .resume = true},
-                         tile_of(sums.row<float>(row), kSpanKeys));
+                         tile_of(sums.row<float>(row), kSummedKeys));
       }
     };
     add(memory.slopes, 0, key_depth_);

@@ -18,12 +18,12 @@ using simd::kLargestDepthwise;
 // Their weights stay in L1 from one tile to the next.
 constexpr int64_t kMaxChannels = 512;
 // The interpreted part of an epilogue runs when this many sums of a line are ready.
-constexpr int64_t kEpilogueElements = 1024;
-constexpr int64_t kMinTaskProducts = 64 << 10;
+constexpr int64_t kEpilogueLineSums = 1024;
+constexpr int64_t kMinDepthwiseProducts = 64 << 10;
 // With fewer bands of lines than this for each thread, the threads share out the channels.
 constexpr int64_t kFewBands = 3;
 
-alignas(64) constexpr std::array<float, kMaxChannels> kPadding{};
+alignas(64) constexpr std::array<float, kMaxChannels> kPaddingPixel{};
 
 class TiledDepthwise {
  public:
@@ -46,7 +46,7 @@ class TiledDepthwise {
     const int64_t block = round_up(ceil_div(channels_, wanted), kPanelColumns);
     const int64_t products = shape_.lines * convolution_.out_width * block * convolution_.window.taps();
     context.pool.run_ranges(
-        ceil_div(channels_, block) * bands, ceil_div(kMinTaskProducts, products), [&](int64_t begin, int64_t end) {
+        ceil_div(channels_, block) * bands, ceil_div(kMinDepthwiseProducts, products), [&](int64_t begin, int64_t end) {
           for (int64_t index = begin; index < end; ++index) {
             const int64_t part = quotient(index, bands);
             const int64_t image = quotient(index - part * bands, image_bands);
@@ -75,7 +75,7 @@ class TiledDepthwise {
     const int64_t first = std::clamp<int64_t>(-left, 0, width);
     const int64_t end = std::min(sizes[2] - left, width);
     const int64_t pixel_stride = strides[2];
-    std::fill_n(pixels.data(), shape_.lines_read() * width, kPadding.data());
+    std::fill_n(pixels.data(), shape_.lines_read() * width, kPaddingPixel.data());
     for (int64_t y = std::max<int64_t>(top, 0); y < std::min(top + shape_.lines_read(), sizes[1]); ++y) {
       const float* const line = image + y * strides[1];
       for (int64_t x = first; x < end; ++x) pixels[(y - top) * width + x] = line + (left + x) * pixel_stride;
@@ -97,7 +97,7 @@ class TiledDepthwise {
         .panel_stride = panel_stride,
         .steps = epilogue_.bind(context, 0, row, band.channel, steps)};
     const std::optional<isa::Operand>& direct = epilogue_.direct_output();
-    const int64_t run_width = direct ? out_width : round_up(ceil_div(kEpilogueElements, band.channels), shape_.width);
+    const int64_t run_width = direct ? out_width : round_up(ceil_div(kEpilogueLineSums, band.channels), shape_.width);
     tile.pixel_stride = direct ? direct->strides[1] : round_up(band.channels, kPanelColumns);
     tile.line_stride = run_width * tile.pixel_stride;
     float* const out = direct ? context.start<float>(*direct) + row * tile.pixel_stride + band.channel

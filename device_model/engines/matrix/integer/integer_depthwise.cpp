@@ -17,7 +17,7 @@ constexpr int64_t kQuadLines = 4;
 constexpr int64_t kMaxChannels = 192;
 // The quads of a piece of the output stay in L1, beside its sums.
 constexpr int64_t kPieceQuads = 3 << 10;
-constexpr int64_t kTasksPerThread = 8;
+constexpr int64_t kPiecesPerThread = 8;
 constexpr int64_t kMinTaskOutputs = 8 << 10;
 // A weight's difference from its zero takes 9 bits, so the zero comes out in two halves, as more taps.
 constexpr int64_t kTapSets = 3;
@@ -47,7 +47,8 @@ class IntegerDepthwise {
     const int64_t threads = context.pool.threads();
     const int64_t lines = fields_.image.sizes[0] * fields_.out_height;
     const int64_t across = ceil_div(channels_, block_channels_);
-    const int64_t wanted = std::min(kTasksPerThread * threads, lines * fields_.out_width * channels_ / kMinTaskOutputs);
+    const int64_t wanted =
+        std::min(kPiecesPerThread * threads, lines * fields_.out_width * channels_ / kMinTaskOutputs);
     // Each thread takes the lines that the layers before and after give it.
     const int64_t down = threads == 1 || wanted <= 1 ? 1 : std::min(lines, round_up(ceil_div(wanted, across), threads));
     context.pool.run(down * across, [&](int64_t index) {
