@@ -38,23 +38,27 @@ HWY_NOINLINE inline Halves to_float16(V value) {
 }
 #endif
 
-// For anything but NaN.
+// The one NaN that is safe to round as a number.
+HWY_INLINE V with_plain_nan(V value) {
+  return hn::IfThenElse(hn::Eq(value, value), value, hn::BitCast(D(), hn::Set(I(), 0x7FC00000)));
+}
+
+// For anything but another NaN. Adding a half rounds every value right but a tie whose last kept bit is even.
 HWY_INLINE V number_as_bfloat16(V value) {
   const auto bits = hn::BitCast(I(), value);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  // Adding a half rounds every value right but a tie whose last kept bit is even.
   const __mmask16 rises = _mm512_test_epi32_mask(bits.raw, _mm512_set1_epi32(0x17FFF));
   const hn::Vec<I> sum{_mm512_mask_add_epi32(bits.raw, rises, bits.raw, _mm512_set1_epi32(0x8000))};
+#elif HWY_TARGET == HWY_AVX2
+  const hn::Vec<I> half{_mm256_sign_epi32(_mm256_set1_epi32(0x8000), hn::And(bits, hn::Set(I(), 0x17FFF)).raw)};
+  const auto sum = hn::Add(bits, half);
 #else
   const auto sum = hn::Add(hn::Add(bits, hn::Set(I(), 0x7FFF)), hn::And(hn::ShiftRight<16>(bits), hn::Set(I(), 1)));
 #endif
   return hn::BitCast(D(), hn::And(sum, hn::Set(I(), -0x10000)));
 }
 
-HWY_INLINE V rounded_to_bfloat16(V value) {
-  const auto number = hn::BitCast(I(), number_as_bfloat16(value));
-  return hn::BitCast(D(), hn::IfThenElse(hn::RebindMask(I(), hn::Eq(value, value)), number, hn::Set(I(), 0x7FC00000)));
-}
+HWY_INLINE V rounded_to_bfloat16(V value) { return number_as_bfloat16(with_plain_nan(value)); }
 
 template <class Half>
 HWY_INLINE V widened(Halves bits) {

@@ -159,10 +159,9 @@ struct Sums {
       each([&](V& sum, int, int) NPU_INLINED { sum = at_most(sum, hn::Set(D(), step.bound)); });
     } else if (step.through == DType::kF16) {
       each([](V& sum, int, int) NPU_INLINED { sum = rounded<Float16>(sum); });
-    } else if (HWY_LIKELY(surely_has_no_nan())) {
-      each([](V& sum, int, int) NPU_INLINED { sum = number_as_bfloat16(sum); });
     } else {
-      each([](V& sum, int, int) NPU_INLINED { sum = rounded<BFloat16>(sum); });
+      if (HWY_UNLIKELY(!surely_has_no_nan())) each([](V& sum, int, int) NPU_INLINED { sum = with_plain_nan(sum); });
+      each([](V& sum, int, int) NPU_INLINED { sum = number_as_bfloat16(sum); });
     }
   }
 };
