@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import re
 import traceback
 import warnings
@@ -10,7 +11,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch._export.utils import _get_decomp_for_cia
+from torch._export import utils as export_utils
 from torch.export import ExportedProgram, _trace, _unlift, exported_program
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
@@ -25,6 +26,7 @@ from torch_npu.compat.private_torch import pytree
 _SHAPE_RULES = re.compile(r"torch/(_prims_common/|_refs/|_subclasses/|_meta_registrations)")
 _MAX_INNER_LITERAL = 1024
 _insert_copies = _unlift._insert_copy_for_mutations
+_list_composite_ops = export_utils._materialize_cpp_cia_ops
 _lift_constants = _trace._materialize_and_lift_constants
 
 
@@ -39,7 +41,18 @@ def whole_stack_traces() -> contextlib.AbstractContextManager[object]:
 
 def composite_kernel(op: Any) -> Callable[..., Any]:
     """What computes a composite op from others. It stays valid while a table of decompositions overrides the op."""
-    return _get_decomp_for_cia(op)  # type: ignore[no-any-return]
+    return export_utils._get_decomp_for_cia(op)  # type: ignore[no-any-return]
+
+
+def _listing_composite_ops_once() -> contextlib.AbstractContextManager[object]:
+    """PyTorch lists all of them again for each namespace, which is most of the time that a small export takes."""
+    return replaced_in_this_thread(export_utils, "_materialize_cpp_cia_ops", functools.cache(_list_composite_ops))
+
+
+def default_decompositions() -> dict[Any, Callable[..., Any]]:
+    """PyTorch's table for export. It grows as libraries define ops."""
+    with _listing_composite_ops_once():
+        return torch.export.default_decompositions().materialize()
 
 
 def _telling_inputs_from_buffers(program: ExportedProgram) -> contextlib.AbstractContextManager[object]:
@@ -120,6 +133,7 @@ def decomposed(program: ExportedProgram, table: dict[Any, Any]) -> ExportedProgr
     with (
         _telling_inputs_from_buffers(program),
         _without_inner_literals(program),
+        _listing_composite_ops_once(),
         warnings.catch_warnings(),
         replaced_in_this_thread(_unlift, "_ok_to_generate_guards_fn", lambda: False),
         replaced_in_this_thread(_trace, "_materialize_and_lift_constants", lift_and_keep),

@@ -8,6 +8,7 @@ import torch
 from torch.export import ExportedProgram
 
 from torch_npu.compat.private_compile import core_decompositions, schema_of
+from torch_npu.compat.private_export import default_decompositions
 from torch_npu.compiler import custom_ops, export_forms, fx
 
 
@@ -38,7 +39,7 @@ def for_export(program: ExportedProgram | None = None) -> dict[Any, Callable[...
 
     ``program`` is the one to decompose, if its values matter: ``as_strided`` depends on the layouts that it traced.
     """
-    table = torch.export.default_decompositions().materialize()  # It grows as libraries define ops.
+    table = default_decompositions()
     standard = {
         op: function for op, function in table.items() if not fx.is_in_table(op) and op not in fx.WHOLE_PROGRAM_OPS
     }
