@@ -37,6 +37,8 @@ demo: extension
 	$(BIN)/python examples/demo.py
 
 test: SYSTEM_PACKAGES += $(QT_PACKAGES) xvfb
+# PyTorch's idle threads would spin on the cores that the other test processes need.
+test: export OMP_WAIT_POLICY ?= passive
 test: build
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(BIN)/python -m pytest --numprocesses $(TEST_JOBS) --dist loadfile --ignore tests/tensorflow

@@ -1,4 +1,8 @@
 # The native suites. None of them needs libtorch.
+set(timeout 600)
+if(NPU_SANITIZERS)
+  set(timeout 1500)
+endif()
 function(add_suite folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
@@ -10,7 +14,7 @@ function(add_suite folder)
   # References are compared to the bit, so the host compiler must not fuse their multiplies with adds.
   target_compile_options(${folder}_tests PRIVATE -O1 -ffp-contract=off)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
-  set_tests_properties(${folder} PROPERTIES TIMEOUT 600)
+  set_tests_properties(${folder} PROPERTIES TIMEOUT ${timeout})
 endfunction()
 
 add_suite(device_model npu_device)

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import torch_npu
 
 # The settings are read at the device's first use, which is later than this. Peer copies need a second device.
 os.environ["TORCH_NPU_DEVICE_COUNT"] = "2"
+
+# Tracing makes millions of objects, and at Python's usual pace collecting them takes a tenth of the suite's time.
+gc.set_threshold(50_000, 10, 10)
 
 collect_ignore = ["rtl"]  # `make test-rtl` installs its tools, and runs it.
 
