@@ -41,7 +41,7 @@ def test_entries_match_the_cpu_and_stay_native(sweep):
 
 
 def test_what_is_native_runs_from_a_file():
-    """On every third entry, as an export takes most of a second. `export_sweep.py` runs them all."""
+    """On every third entry, as exports are slow. `export_sweep.py` runs them all."""
     verdicts = list(export_sweep.run(Sweep(samples=2), every=3))
     assert not [(entry, details) for entry, verdict, details in verdicts if verdict == "wrong"]
     refused = {entry for entry, verdict, _ in verdicts if verdict == "refused"}
