@@ -239,3 +239,15 @@ def test_missing_tools_are_named_with_their_command(npu, monkeypatch):
     printed = npu("simulate m.npu x.npy")
     assert "apt-get install --no-install-recommends verilator gcc-riscv64-unknown-elf" in printed
     assert 'pip install ".[rtl]"' in printed
+
+
+def test_an_older_board_may_outlive_a_newer_one(run_script):
+    script = """
+        from torch_npu._simulation import board
+
+        older, newer = board.start(), board.start()
+        del newer
+        del older
+        print("both ended")
+    """
+    assert "both ended" in run_script(script, MALLOC_PERTURB_="165").stdout  # That spoils memory as it is freed.

@@ -36,6 +36,9 @@ struct NoisyContext : VerilatedContext {
 
 class VerilatedChip final : public ChipModel {
  public:
+  // Verilator ends a model in the thread's current context, which may be that of a board that is gone.
+  ~VerilatedChip() override { Verilated::threadContextp(&context_); }
+
   void settle(ChipPins& pins) override {
     drive(pins);
     pins.reg_read_data = top_.reg_read_data;
@@ -56,6 +59,7 @@ class VerilatedChip final : public ChipModel {
   }
 
   void trace(int descriptor) override {
+    Verilated::threadContextp(&context_);
     file_.descriptor = descriptor;
     trace_ = std::make_unique<VerilatedVcdC>(&file_);
     top_.trace(trace_.get(), 99);
@@ -71,6 +75,7 @@ class VerilatedChip final : public ChipModel {
   static constexpr uint64_t kHalfCycleNanoseconds = 5;
 
   void drive(const ChipPins& pins) {
+    Verilated::threadContextp(&context_);
     top_.clock = 0;
     top_.reset = pins.reset;
     top_.reg_write = pins.reg_write;

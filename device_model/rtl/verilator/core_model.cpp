@@ -7,7 +7,11 @@ namespace {
 
 class VerilatedCore final : public CoreModel {
  public:
+  // Verilator ends a model in the thread's current context, which may be that of a board that is gone.
+  ~VerilatedCore() override { Verilated::threadContextp(&context_); }
+
   void clock(CorePins& pins) override {
+    Verilated::threadContextp(&context_);
     top_.clock = 0;
     top_.reset = pins.reset;
     top_.irq = pins.irq;
