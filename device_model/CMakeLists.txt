@@ -26,6 +26,7 @@ add_custom_command(
 file(GLOB isa_sources CONFIGURE_DEPENDS isa/*.cpp program/*.cpp package/*.cpp)
 add_library(npu_isa STATIC ${isa_sources} ${isa}/validators.gen.cpp ${isa}/faults.gen.h)
 compile_by_folder(npu_isa)
+# The linter leaves out generated files, which it could not do within a batch.
 set_source_files_properties(${isa}/validators.gen.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(npu_isa PUBLIC ${PROJECT_SOURCE_DIR} ${generated})
 target_include_directories(npu_isa SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

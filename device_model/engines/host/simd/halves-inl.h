@@ -38,12 +38,12 @@ HWY_NOINLINE inline Halves to_float16(V value) {
 }
 #endif
 
-// The one NaN that is safe to round as a number.
+// Rounding a NaN as a number may carry its payload into its sign. The plain NaN has none to carry.
 HWY_INLINE V with_plain_nan(V value) {
   return hn::IfThenElse(hn::Eq(value, value), value, hn::BitCast(D(), hn::Set(I(), 0x7FC00000)));
 }
 
-// For anything but another NaN. Adding a half rounds every value right but a tie whose last kept bit is even.
+// For a number, or the plain NaN. The x86 forms add a half, unless the value is a tie whose last kept bit is even.
 HWY_INLINE V number_as_bfloat16(V value) {
   const auto bits = hn::BitCast(I(), value);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
