@@ -124,6 +124,20 @@ TEST(Matmul, TheLastStoreMayOverwriteAnInputOfTheEpilogue) {
   }
 }
 
+// A product's first run skips zeros if it can.
+TEST(Matmul, SkippingZerosNeverChangesAResult) {
+  const std::vector<Dims> shapes{{16, 64, 200},  {25, 257, 33}, {430, 32, 48},
+                                 {101, 70, 130}, {50, 128, 80}, {37, 191, 112}};
+  for (int seed = 0; seed < 6 * std::ssize(shapes) && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    bench.use_many_zeros();
+    if (seed % 5 == 0) bench.use_special_values();
+    const Dims& shape = shapes[seed / 6];
+    check_matmul(bench, bench.one_in(4) ? Dims{2} : Dims{}, shape[0], shape[1], shape[2], seed % 2 == 0,
+                 std::array{Ending::kStore, Ending::kRandom, Ending::kInPlace}[seed % 3]);
+  }
+}
+
 struct ConvolutionShape {
   Dims image;
   isa::Window window;
@@ -224,6 +238,21 @@ TEST(Convolution, BlockingNeverChangesAResult) {
   for (int seed = 0; seed < 2 * std::ssize(shapes) && !HasFailure(); ++seed) {
     Workbench bench(seed);
     check_convolution(bench, shapes[seed / 2], seed % 2 == 0 ? Ending::kStore : Ending::kRandom);
+  }
+}
+
+TEST(Convolution, SkippingZerosNeverChangesAResult) {
+  constexpr isa::WindowAxis kThree{3, 1, 1, 1};
+  const std::vector<ConvolutionShape> shapes{
+      {{2, 5, 7, 72}, {kThree, kThree}, 1, 40},            // Each tap ends with a short stretch.
+      {{1, 9, 11, 64}, {{3, 2, 1}, {2, 1, 2, 2}}, 2, 33},  // Groups, strides and dilation.
+      {{1, 4, 4, 2200}, {kThree, {}}, 1, 32},              // More channels than one run of padding has.
+      {{2, 9, 30, 48}, {}, 1, 100},                        // Pixels that are rows of a matrix.
+      {{1, 12, 12, 130}, {{1, 2}, {1, 2}}, 1, 64}};        // And pixels that are not.
+  for (int seed = 0; seed < 3 * std::ssize(shapes) && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    bench.use_many_zeros();
+    check_convolution(bench, shapes[seed / 3], std::array{Ending::kStore, Ending::kRandom, Ending::kInPlace}[seed % 3]);
   }
 }
 

@@ -324,11 +324,12 @@ TEST(ByteKernels, TheLastOfEachTargetNeedsNoFeature) {
 TEST(ScaledMatmul, EqualsAMatmulByTheWeightsThatTheCodesStandFor) {
   for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
     Workbench bench(seed);
+    if (seed % 4 > 1) bench.use_many_zeros();
     const int64_t rows_per_byte = 1 + seed % 2;
     const int64_t group_rows = rows_per_byte * bench.pick({1, 3, 16, 35});
     const int64_t groups = bench.pick({1, 2, 11});
     const int64_t depth = groups * group_rows;
-    const int64_t rows = bench.pick({1, 2, 3, 4, 5, 20});
+    const int64_t rows = bench.pick({1, 2, 3, 4, 5, 20, 40});
     const int64_t columns = bench.between(1, 140);
     const int64_t panels = ceil_div(columns, 16);
     isa::ScaledMatmul matmul{

@@ -95,6 +95,7 @@ uint64_t Workbench::random_element(DType dtype) {
                                    : between(-70, 70),
                         dtype);
   }
+  if (has_many_zeros_ && one_in(2)) return to_immediate(pick<double>({0.0, -0.0}), dtype);
   return to_immediate(is_special ? pick<double>({NAN, INFINITY, -INFINITY, 0.0, -0.0, 1e-40, -3e38, 1, -2.5, 0.5})
                                  : static_cast<double>(static_cast<int64_t>(random_())) * 0x1p-62,
                       dtype);

@@ -46,6 +46,8 @@ class Workbench {
   uint64_t random_element(DType dtype);
   // From now on, some random elements are NaN, infinite, zero of either sign, subnormal or extreme.
   void use_special_values() { has_special_values_ = true; }
+  // From now on, about half of the random floats are zero, of either sign.
+  void use_many_zeros() { has_many_zeros_ = true; }
 
   // Each has a buffer of its own, full of random elements. An input ends where its buffer does, so that a sanitizer
   // sees a read past it. An output has guard elements on both sides.
@@ -74,6 +76,7 @@ class Workbench {
   ::testing::ScopedTrace trace_;
   std::mt19937_64 random_;
   bool has_special_values_ = false;
+  bool has_many_zeros_ = false;
   std::vector<DType> dtypes_;
   Memory initial_;
   Memory expected_;

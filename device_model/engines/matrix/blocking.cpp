@@ -1,5 +1,7 @@
 #include "device_model/engines/matrix/blocking.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace npu {
@@ -23,6 +25,16 @@ constexpr int64_t kTasksPerThread = 8;
 // Narrow tiles and short bands are slower, so they are only for a product with fewer than this.
 constexpr int64_t kFewTasksPerThread = 4;
 constexpr int64_t kMinTaskProducts = 192 << 10;
+
+// When zeros are skipped, each band brings every block of the right matrix into L1, and its first row skips nothing.
+constexpr int64_t kFewestSkippingRows = 16;
+constexpr int64_t kMinBandRows = 48;
+constexpr int64_t kMaxBandRows = 200;
+// That block is 4 KiB for each panel, and the rows that stream past it need room too.
+int64_t panels_in_l1() {
+  static const int64_t panels = sysconf(_SC_LEVEL1_DCACHE_SIZE) >= (48 << 10) ? 8 : 6;
+  return panels;
+}
 
 }  // namespace
 
@@ -82,6 +94,29 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   // Whole blocks of rows for each thread keep a layer's rows in the cache of the core that computes them next.
   if (row_blocks > 1) row_blocks = std::min(strips, round_up(row_blocks, threads));
   return {strips, row_blocks, columns, std::min(columns, step_columns)};
+}
+
+bool repays_skipping(const ProductShape& shape) {
+  return shape.rows >= kFewestSkippingRows && shape.columns >= 2 * kPanelColumns && shape.channels >= 32 &&
+         shape.rows * shape.columns * shape.taps * shape.channels >= kMinTaskProducts;
+}
+
+SkippingBlocking choose_skipping_blocking(const ProductShape& shape, int64_t most_panels, int threads) {
+  const int64_t panels = ceil_div(shape.columns, kPanelColumns);
+  SkippingBlocking blocking{ceil_div(shape.rows, kMaxBandRows),
+                            ceil_div(panels, std::min(most_panels, panels_in_l1()))};
+  auto& [bands, tiles] = blocking;
+  const auto is_enough = [&] {
+    const int64_t tasks = shape.batches * blocking.bands * blocking.tiles;
+    return threads == 1 || tasks >= kTasksPerThread * threads ||
+           (tasks >= kFewTasksPerThread * threads && tasks % threads == 0);
+  };
+  // Whole bands for each thread keep a layer's rows in the cache of the core that computes them next.
+  if (bands > 1 && shape.batches == 1) bands = std::min(round_up(bands, threads), shape.rows / kFewestSkippingRows);
+  while (!is_enough() && 2 * bands * kMinBandRows <= shape.rows) bands *= 2;
+  while (!is_enough() && 4 * (tiles + 1) <= panels) ++tiles;
+  while (shape.batches * bands * tiles < threads && (bands + 1) * kFewestSkippingRows <= shape.rows) ++bands;
+  return blocking;
 }
 
 }  // namespace npu

@@ -30,4 +30,13 @@ struct Blocking {
 std::vector<DepthBlock> split_depth(int64_t taps, int64_t line_taps, int64_t channels);
 Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int threads);
 
+// For a product that skips zeros, a task is one band of rows by one tile of columns. Both are cut evenly.
+struct SkippingBlocking {
+  int64_t bands;
+  int64_t tiles;
+};
+
+bool repays_skipping(const ProductShape& shape);
+SkippingBlocking choose_skipping_blocking(const ProductShape& shape, int64_t most_panels, int threads);
+
 }  // namespace npu

@@ -3,11 +3,9 @@
 
 #include "device_model/engines/host/panels.h"
 #include "device_model/engines/host/scratch.h"
-#include "device_model/engines/matrix/blocking.h"
-#include "device_model/engines/matrix/coded_weights.h"
 #include "device_model/engines/matrix/depthwise.h"
-#include "device_model/engines/matrix/epilogue.h"
 #include "device_model/engines/matrix/half_panels.h"
+#include "device_model/engines/matrix/skipping_product.h"
 
 namespace npu {
 namespace {
@@ -23,32 +21,23 @@ constexpr int64_t kMaxRepeats = 8;
 
 std::atomic<uint64_t> product_count = 0;
 
+// Takes every step of every sum.
 template <class Rows>
-class Product {
+class WholeProduct {
  public:
-  template <class Instruction>
-  Product(const Instruction& instruction, Rows left, isa::Operand right, bool is_packed, bool is_depthwise,
-          std::optional<CodedWeights> coded = {})
-      : left_(std::move(left)),
-        right_(std::move(right)),
-        coded_(std::move(coded)),
-        epilogue_(instruction.epilogue, instruction.inputs, instruction.outputs),
-        is_depthwise_(is_depthwise),
-        multiply_(is_depthwise ? simd::depthwise_strip() : simd::multiply_strip()) {
-    const Dims& sizes = instruction.outputs[0].sizes;
-    shape_ = {.batches = element_count(DimsView(sizes).first(sizes.size() - 2)),
-              .rows = sizes[sizes.size() - 2],
-              .columns = sizes.back(),
-              .taps = left_.taps(),
-              .channels = is_depthwise ? 1 : left_.channels(),
-              .floats_per_row = left_.floats_per_row(),
-              .is_packed = is_packed,
-              .is_widened = is_packed && is_half(right_.dtype)};
-    depth_blocks_ = split_depth(shape_.taps, left_.line_taps(), shape_.channels);
-    if (shape_.is_widened) halves_.emplace(right_.dtype);
+  // `parts` must outlive it.
+  explicit WholeProduct(const ProductParts<Rows>& parts)
+      : left_(parts.left),
+        right_(parts.right),
+        epilogue_(parts.epilogue),
+        shape_(parts.shape),
+        is_depthwise_(parts.is_depthwise),
+        multiply_(is_depthwise_ ? simd::depthwise_strip() : simd::multiply_strip()),
+        depth_blocks_(split_depth(shape_.taps, left_.line_taps(), shape_.channels)) {
+    if (shape_.is_widened) halves_.emplace(right_.dtype());
   }
 
-  void operator()(const EngineContext& context) const {
+  void run(const EngineContext& context, TaskClock& clock) const {
     const Blocking blocking = choose_blocking(shape_, depth_of(depth_blocks_[0]), context.pool.threads());
     const int64_t across = ceil_div(shape_.columns, blocking.block_columns);
     const int64_t rows_per_strip = shape_.rows / blocking.strips;
@@ -56,6 +45,7 @@ class Product {
     // Paired rows are kept only if other columns will want them.
     const uint64_t number = halves_ && shape_.columns > blocking.step_columns ? ++product_count : 0;
     context.pool.run(shape_.batches * blocking.row_blocks * across, [&](int64_t index) {
+      const TaskClock::Lap lap(clock);
       const int64_t line = quotient(index, across);
       const int64_t batch = quotient(line, blocking.row_blocks);
       const int64_t row_block = line - batch * blocking.row_blocks;
@@ -93,10 +83,7 @@ class Product {
   static int64_t depth_of(const DepthBlock& block) { return block.taps * block.channels; }
   int64_t start_of(const DepthBlock& block) const { return block.tap * shape_.channels + block.channel; }
 
-  int64_t panel_stride() const { return right_.strides[right_.rank() - 3]; }
-  int64_t packed_offset(const Step& step) const {
-    return step.column / kPanelColumns * panel_stride() + start_of(*step.depth) * kPanelColumns;
-  }
+  int64_t packed_offset(const Step& step) const { return right_.offset(start_of(*step.depth), step.column); }
 
   void run(const EngineContext& context, const Band& band, int64_t first_column, int64_t end_column,
            int64_t step_columns) const {
@@ -120,28 +107,16 @@ class Product {
   simd::Strip strip_for(const EngineContext& context, const Band& band, const Step& step, const Step& next) const {
     simd::Strip strip{.columns = step.columns};
     if (shape_.is_packed) {
-      const DimsView batch_sizes = DimsView(right_.sizes).first(right_.sizes.size() - 3);
-      const int64_t bytes = size_bytes(right_.dtype);
-      strip.panels =
-          context.start(right_) + (offset_of(band.batch, batch_sizes, right_.strides) + packed_offset(step)) * bytes;
-      strip.panel_stride = panel_stride();
+      const int64_t bytes = size_bytes(right_.dtype());
+      strip.panels = right_.start(context, band.batch) + packed_offset(step) * bytes;
+      strip.panel_stride = right_.stride();
       strip.prefetch(packed_offset(next) - packed_offset(step), band.end_strip - band.first_strip, bytes);
       return strip;
     }
-    thread_local Scratch scratch;
-    strip.panel_stride = isa::panel_rows(depth_of(*step.depth)) * kPanelColumns;
-    auto* panels = scratch.get<float>(ceil_div(step.columns, kPanelColumns) * strip.panel_stride);
+    const auto [panels, stride] =
+        right_.floats(context, {band.batch, start_of(*step.depth), depth_of(*step.depth), step.column, step.columns});
     strip.panels = panels;
-    if (coded_) {
-      coded_->routines().expand(
-          coded_->block(context, start_of(*step.depth), depth_of(*step.depth), step.column, step.columns), panels,
-          strip.panel_stride);
-      return strip;
-    }
-    Tile source = matrix_of(right_, context.start(right_), band.batch);
-    source.data +=
-        (start_of(*step.depth) * source.row_stride + step.column * source.column_stride) * size_bytes(right_.dtype);
-    pack_panels(source, right_.dtype, depth_of(*step.depth), step.columns, panels, strip.panel_stride);
+    strip.panel_stride = stride;
     return strip;
   }
 
@@ -210,36 +185,64 @@ class Product {
     }
   }
 
-  Rows left_;
-  isa::Operand right_;
-  std::optional<CodedWeights> coded_;
+  const Rows& left_;
+  const RightPanels& right_;
+  const Epilogue& epilogue_;
+  const ProductShape& shape_;
   std::optional<HalfPanels> halves_;
-  Epilogue epilogue_;
   bool is_depthwise_;
   simd::MultiplyStrip multiply_;
-  ProductShape shape_{};
   std::vector<DepthBlock> depth_blocks_;
 };
+
+template <class Rows>
+class Product {
+ public:
+  explicit Product(ProductParts<Rows> parts) : parts_(std::move(parts)), whole_(parts_) {
+    if (SkippingProduct<Rows>::suits(parts_)) skipping_.emplace(parts_);
+  }
+  Product(const Product&) = delete;
+  Product& operator=(const Product&) = delete;
+
+  void run(const EngineContext& context) {
+    const float density = skipping_ ? skipping_->density(context) : 1;
+    const bool is_raced = skipping_ && density <= SkippingRace::kMostDensity;
+    const bool skips = is_raced && race_.skips(density);
+    TaskClock clock(is_raced);
+    skips ? skipping_->run(context, clock) : whole_.run(context, clock);
+    if (is_raced) race_.record(skips, density, clock.ticks());
+  }
+
+ private:
+  ProductParts<Rows> parts_;
+  WholeProduct<Rows> whole_;
+  std::optional<SkippingProduct<Rows>> skipping_;
+  SkippingRace race_;
+};
+
+template <class Instruction, class Rows>
+Routine prepare_product(const Instruction& instruction, Rows left, bool is_depthwise = false) {
+  const auto product = std::make_shared<Product<Rows>>(ProductParts<Rows>(instruction, std::move(left), is_depthwise));
+  return [product](const EngineContext& context) { product->run(context); };
+}
 
 }  // namespace
 
 Routine prepare_routine(const isa::Matmul& instruction) {
-  const bool is_packed = instruction.packed_b.has_value();
-  return Product(instruction, MatrixRows(instruction.a), (is_packed ? instruction.packed_b : instruction.b).value(),
-                 is_packed, false);
+  return prepare_product(instruction, MatrixRows(instruction.a));
 }
 
 Routine prepare_routine(const isa::ScaledMatmul& instruction) {
   if (instruction.a.sizes[0] <= simd::kCodedRows) return prepare_few_rows(instruction);
-  return Product(instruction, MatrixRows(instruction.a), instruction.codes, false, false, CodedWeights(instruction));
+  return prepare_product(instruction, MatrixRows(instruction.a));
 }
 
 Routine prepare_routine(const isa::Convolution& instruction) {
   if (std::optional<Routine> depthwise = prepare_depthwise(instruction)) return std::move(*depthwise);
   if (std::optional<isa::Operand> pixels = as_matrix(instruction)) {
-    return Product(instruction, MatrixRows(std::move(*pixels)), instruction.weights, true, false);
+    return prepare_product(instruction, MatrixRows(std::move(*pixels)));
   }
-  return Product(instruction, WindowRows(instruction), instruction.weights, true, instruction.depthwise);
+  return prepare_product(instruction, WindowRows(instruction), instruction.depthwise);
 }
 
 }  // namespace npu

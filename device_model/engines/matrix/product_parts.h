@@ -1,0 +1,36 @@
+#pragma once
+
+#include "device_model/engines/matrix/blocking.h"
+#include "device_model/engines/matrix/epilogue.h"
+#include "device_model/engines/matrix/right_panels.h"
+
+namespace npu {
+
+// A matmul or a convolution, as each way of multiplying sees it. `Rows` is MatrixRows or WindowRows.
+template <class Rows>
+struct ProductParts {
+  template <class Instruction>
+  ProductParts(const Instruction& instruction, Rows rows, bool depthwise = false)
+      : left(std::move(rows)),
+        right(instruction),
+        epilogue(instruction.epilogue, instruction.inputs, instruction.outputs),
+        is_depthwise(depthwise) {
+    const Dims& sizes = instruction.outputs[0].sizes;
+    shape = {.batches = element_count(DimsView(sizes).first(sizes.size() - 2)),
+             .rows = sizes[sizes.size() - 2],
+             .columns = sizes.back(),
+             .taps = left.taps(),
+             .channels = is_depthwise ? 1 : left.channels(),
+             .floats_per_row = left.floats_per_row(),
+             .is_packed = right.is_packed(),
+             .is_widened = right.is_packed() && is_half(right.dtype())};
+  }
+
+  Rows left;
+  RightPanels right;
+  Epilogue epilogue;
+  bool is_depthwise;
+  ProductShape shape{};
+};
+
+}  // namespace npu
