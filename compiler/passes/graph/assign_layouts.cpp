@@ -49,6 +49,43 @@ Dims inherited_order(Value value) {
   return best ? memory_order(best->node().shape, strides_of(*best)) : row_major(value.rank());
 }
 
+// The first of the value's `rank` axes along which it is dense, if that is long enough to be moved as a run.
+std::optional<int64_t> dense_axis(Value value, int64_t rank) {
+  constexpr int64_t kMinRun = 8;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (is_same(strides_of(value)[axis], 1) && value.size(axis).example() >= kMinRun) return axis;
+  }
+  return std::nullopt;
+}
+
+Dims with_last(int64_t rank, int64_t axis) {
+  Dims order = row_major(rank);
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  return order;
+}
+
+// A gather of whole runs, such as the pixels of a channels-last image, leaves them whole.
+Dims gathered_order(Value value) {
+  const std::optional<int64_t> axis = dense_axis(value.input(0), value.rank());
+  for (size_t index = 1; axis && index < value.node().inputs.size(); ++index) {
+    if (!is_same(strides_of(value.input(index))[*axis], 0)) return row_major(value.rank());
+  }
+  return axis ? with_last(value.rank(), *axis) : row_major(value.rank());
+}
+
+// So does the copy that lets a value be reshaped over its repeats, as an upsampled image is.
+Dims order_for_reshape(Value source, const Shape& shape) {
+  const int64_t rank = source.rank();
+  bool repeats = false;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    repeats |= is_same(strides_of(source)[axis], 0) && !is_same(source.size(axis), 1);
+  }
+  const std::optional<int64_t> axis = repeats ? dense_axis(source, rank) : std::nullopt;
+  if (!axis) return row_major(rank);
+  const Dims order = with_last(rank, *axis);
+  return reshaped_strides(source.shape(), dense_strides(source.shape(), order), shape) ? order : row_major(rank);
+}
+
 class LayoutAssigner {
  public:
   Value assign(Rewriter& rewriter, const Node& old, NodeId id) {
@@ -69,17 +106,18 @@ class LayoutAssigner {
     if (old.is<op::View>() || old.is<op::Constant>()) return place_view(value);
     if (runs_program) return place_in_order(value, inherited_order(value));
     if (old.is<op::Scatter>()) return place_in_order(value, memory_order(old.shape, strides_of(inputs[0])));
+    if (old.is<op::Gather>()) return place_in_order(value, gathered_order(value));
     // The groups of a pixel lie together, and so do the heads of a position: that is how both are read next.
     if (convolves) return place_in_order(value, {1, 0, 2});
     return place_in_order(value, old.is<op::Attention>() ? Dims{0, 2, 1, 3} : row_major(old.rank()));
   }
 
  private:
-  Value row_major_copy(Value source) {
-    const auto [known, is_new] = copies_.try_emplace(source.id());
+  Value copy_in_order(Value source, const Dims& order) {
+    const auto [known, is_new] = copies_.try_emplace({source.id(), order.empty() ? 0 : order.back()});
     if (is_new) {
       const Value copy = emit(source.graph(), op::Copy{}, source.dtype(), source.shape(), {source});
-      known->second = place_in_order(copy, row_major(source.rank())).id();
+      known->second = place_in_order(copy, order).id();
     }
     return {source.graph(), known->second};
   }
@@ -87,10 +125,12 @@ class LayoutAssigner {
   Value assign_reshape(Value source, const Shape& shape) {
     std::optional<Shape> strides = reshaped_strides(source.node().shape, strides_of(source), shape);
     if (!strides) {
-      source = row_major_copy(source);
-      strides = contiguous_strides(shape);
+      const Dims order = order_for_reshape(source, shape);
+      source = copy_in_order(source, order);
+      strides = order == row_major(source.rank()) ? contiguous_strides(shape)
+                                                  : reshaped_strides(source.node().shape, strides_of(source), shape);
     }
-    Layout layout{source.node().layout.owner, source.node().layout.offset, *strides};
+    Layout layout{source.node().layout.owner, source.node().layout.offset, strides.value()};
     return place(emit(source.graph(), op::Reshape{}, source.dtype(), shape, {source}), std::move(layout));
   }
 
@@ -105,11 +145,12 @@ class LayoutAssigner {
     for (int64_t axis = 0; axis < value.rank() - (with_dense_rows ? 1 : 0); ++axis) {
       if (is_same(strides_of(value)[axis], 0)) distinct[axis] = 1;
     }
-    const Value copy = row_major_copy(place_view(view(value, identity_view(value.rank()), distinct)));
+    const Value copy =
+        copy_in_order(place_view(view(value, identity_view(value.rank()), distinct)), row_major(value.rank()));
     return place_view(broadcast(copy, value.shape()));
   }
 
-  std::map<NodeId, NodeId> copies_;
+  std::map<std::pair<NodeId, int64_t>, NodeId> copies_;  // By the source, and the axis that is last.
 };
 
 }  // namespace

@@ -127,6 +127,16 @@ class Selector {
     }
   }
 
+  void select(const op::Gather& gather, const Node& node, const Operand& out) {
+    Dims order = memory_order(out.sizes, out.strides);
+    sized::Gather instruction{in_order(out, order), operand(node.inputs[0]), {}, gather.wrap_negative};
+    for (const NodeId index : std::span(node.inputs).subspan(1))
+      instruction.indices.push_back(in_order(operand(index), order));
+    while (std::ssize(order) < instruction.source.rank()) order.push_back(std::ssize(order));
+    instruction.source = in_order(instruction.source, order);
+    add(std::move(instruction));
+  }
+
   void select(const op::Scatter& scatter, const Node& node, const Operand& out) {
     const Operand source = operand(node.inputs[1]);
     Operand target{out.buffer, out.dtype, out.offset, source.sizes};

@@ -1,5 +1,6 @@
 // Gather and scatter: one walk over the points of an instruction, which checks their indices.
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "device_model/engines/engine.h"
@@ -11,6 +12,7 @@ namespace {
 
 constexpr int64_t kIndexedGrainBytes = 64 << 10;
 constexpr int64_t kMaxOffsets = 512;
+constexpr int64_t kMaxLineBytes = 2 << 10;
 constexpr int64_t kMaxRunElements = 16 << 10;
 
 // Consecutive points of the last axis. Offsets and steps count elements.
@@ -30,7 +32,9 @@ struct Run {
 // Pairs each element of `plain` with the element of `indexed` that its indices name.
 class IndexWalk {
  public:
-  IndexWalk(const isa::Operand& plain, const isa::Operand& indexed, std::vector<isa::Operand> indices, bool wraps)
+  // `point_bytes` is about what is moved for each point that has indices of its own.
+  IndexWalk(const isa::Operand& plain, const isa::Operand& indexed, std::vector<isa::Operand> indices, bool wraps,
+            int64_t point_bytes = 0)
       : indices_(std::move(indices)),
         limits_(indexed.sizes.begin() + plain.rank(), indexed.sizes.end()),
         index_steps_(indexed.strides.begin() + plain.rank(), indexed.strides.end()),
@@ -53,9 +57,11 @@ class IndexWalk {
     lines_.pop_back();
     group_count_ = element_count(DimsView(lines_).first(apart_end - order.begin()));
     shares_indices_ = std::all_of(strides_.begin() + 2, strides_.end(), [](const Dims& s) { return s.back() == 0; });
-    run_length_ = std::min(length_, shares_indices_ ? kMaxRunElements : kMaxOffsets);
+    point_bytes = std::max<int64_t>(point_bytes, shares_indices_ ? size_bytes(plain.dtype) : 16);
+    run_length_ =
+        std::min({length_, shares_indices_ ? kMaxRunElements : kMaxOffsets, 2 * kIndexedGrainBytes / point_bytes});
     runs_per_line_ = ceil_div(length_, run_length_);
-    run_bytes_ = run_length_ * (shares_indices_ ? size_bytes(plain.dtype) : 16) + 64;
+    run_bytes_ = run_length_ * point_bytes + 64;
   }
 
   // Calls `visit(run)` for each run, or throws Fault. With `in_order`, the points that may name one element are
@@ -183,9 +189,43 @@ Move find_writer(ScatterKind kind, DType dtype) {
   });
 }
 
+// Whether the last axis is a short run of memory that shares its indices, as a pixel's channels are.
+bool gathers_short_lines(const isa::Gather& gather) {
+  const int64_t last = gather.out.rank() - 1;
+  const auto is_shared = [&](const isa::Operand& index) { return index.strides[last] == 0; };
+  return last > 0 && gather.out.strides[last] == 1 && gather.source.strides[last] == 1 && gather.out.sizes[last] > 1 &&
+         gather.out.sizes[last] * size_bytes(gather.out.dtype) <= kMaxLineBytes &&
+         std::ranges::all_of(gather.indices, is_shared);
+}
+
+// Each such line is one point of the walk, which then finds many at a time.
+Routine prepare_lines(isa::Gather gather) {
+  const int64_t last = gather.out.rank() - 1;
+  const int64_t bytes = size_bytes(gather.out.dtype);
+  const int64_t line_bytes = gather.out.sizes[last] * bytes;
+  const auto drop_line = [&](isa::Operand& operand) {
+    operand.sizes.erase(operand.sizes.begin() + last);
+    operand.strides.erase(operand.strides.begin() + last);
+  };
+  drop_line(gather.out);
+  drop_line(gather.source);
+  std::ranges::for_each(gather.indices, drop_line);
+  return [=, walk = IndexWalk(gather.out, gather.source, gather.indices, gather.wrap_negative, line_bytes)](
+             const EngineContext& context) {
+    walk(context, false, [&](const Run& run) {
+      std::byte* const to = context.start(gather.out) + run.plain_offset * bytes;
+      const std::byte* const from = context.start(gather.source);
+      for (int64_t point = 0; point < run.count; ++point) {
+        std::memmove(to + point * run.plain_step * bytes, from + run.indexed_offset(point) * bytes, line_bytes);
+      }
+    });
+  };
+}
+
 }  // namespace
 
 Routine prepare_routine(const isa::Gather& instruction) {
+  if (gathers_short_lines(instruction)) return prepare_lines(instruction);
   return [gather = instruction,
           walk = IndexWalk(instruction.out, instruction.source, instruction.indices, instruction.wrap_negative),
           move = for_size(instruction.out.dtype, []<class T>(T) -> Move { return read_run<T>; })](

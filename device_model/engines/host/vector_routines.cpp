@@ -169,13 +169,14 @@ void copy_tile(const Tile& source, const Tile& out, int64_t rows, int64_t column
                                /*rows=*/columns, /*columns=*/rows);  // NOLINT(readability-suspicious-call-argument)
     }
   }
-  if (element_bytes == 2 && rows >= 8 && columns >= 8) {
+  if (element_bytes <= 2 && std::min(rows, columns) * element_bytes >= 16) {
     if (source.row_stride == 1 && source.column_stride > 1 && out.column_stride == 1) {
-      return simd::transpose_halves()({source.data, source.column_stride}, out, rows, columns);
+      return simd::transpose_narrow(element_bytes)({source.data, source.column_stride}, out, rows, columns);
     }
     if (out.row_stride == 1 && out.column_stride > 1 && source.column_stride == 1) {
       return copy_tile({source.data, 1, source.row_stride}, {out.data, out.column_stride, 1},
-                       /*rows=*/columns, /*columns=*/rows, 2);  // NOLINT(readability-suspicious-call-argument)
+                       /*rows=*/columns, /*columns=*/rows,
+                       element_bytes);  // NOLINT(readability-suspicious-call-argument)
     }
   }
   if (element_bytes == 1) return copy_elements<uint8_t>(source, out, rows, columns);

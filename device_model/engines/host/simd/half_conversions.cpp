@@ -57,47 +57,11 @@ TileRoutine conversion_of(DType from, DType to) {
   return is_half(to) ? convert_lanes<D, HalfLanes, narrowed<Half>> : convert_lanes<D, D, rounded<Half>>;
 }
 
-void transpose_squares(const Tile& given_source, const Tile& given_out, int64_t rows, int64_t columns) {
-  const Tile source = given_source;  // Stores cannot change a copy, so it stays in registers.
-  const Tile out = given_out;
-  constexpr int kSide = 8;
-  const int64_t square_rows = HWY_TARGET == HWY_SCALAR ? 0 : rows / kSide * kSide;
-  const int64_t square_columns = columns / kSide * kSide;
-#if HWY_TARGET != HWY_SCALAR
-  const hn::Full128<uint16_t> d;
-  for (int64_t row = 0; row < square_rows; row += kSide) {
-    for (int64_t column = 0; column < square_columns; column += kSide) {
-      hn::Vec<decltype(d)> lines[2][kSide];
-      NPU_UNROLLED for (int line = 0; line < kSide; ++line) {
-        lines[0][line] = hn::LoadU(d, source.row<uint16_t>(column + line) + row);
-      }
-      // Three perfect shuffles of 64 elements swap the two halves of each index.
-      NPU_UNROLLED for (int round = 0; round < 3; ++round) {
-        const auto& from = lines[round % 2];
-        NPU_UNROLLED for (int line = 0; line < kSide / 2; ++line) {
-          lines[1 - round % 2][2 * line] = hn::InterleaveLower(d, from[line], from[line + kSide / 2]);
-          lines[1 - round % 2][2 * line + 1] = hn::InterleaveUpper(d, from[line], from[line + kSide / 2]);
-        }
-      }
-      NPU_UNROLLED for (int line = 0; line < kSide; ++line) {
-        hn::StoreU(lines[1][line], d, out.row<uint16_t>(row + line) + column);
-      }
-    }
-  }
-#endif
-  for (int64_t row = square_columns == columns ? square_rows : 0; row < rows; ++row) {
-    NPU_ROLLED for (int64_t column = row < square_rows ? square_columns : 0; column < columns; ++column) {
-      out.row<uint16_t>(row)[column] = source.row<uint16_t>(column)[row];
-    }
-  }
-}
-
 }  // namespace
 
 TileRoutine get_half_conversion(DType half, DType from, DType to) {
   return half == DType::kF16 ? conversion_of<Float16>(from, to) : conversion_of<BFloat16>(from, to);
 }
-TransposeHalves get_transpose_halves() { return transpose_squares; }
 
 }  // namespace npu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -106,7 +70,6 @@ HWY_AFTER_NAMESPACE();
 namespace npu::simd {
 
 HWY_EXPORT(get_half_conversion);
-HWY_EXPORT(get_transpose_halves);
 
 TileRoutine half_conversion(DType from, DType to) {
   const DType half = from == DType::kF32 ? to : from;
@@ -116,7 +79,6 @@ TileRoutine half_conversion(DType from, DType to) {
 TileRoutine rounding_through(DType half) {
   return HWY_DYNAMIC_DISPATCH(get_half_conversion)(half, DType::kF32, DType::kF32);
 }
-TransposeHalves transpose_halves() { return HWY_DYNAMIC_DISPATCH(get_transpose_halves)(); }
 
 }  // namespace npu::simd
 #endif

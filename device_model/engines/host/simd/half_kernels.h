@@ -10,10 +10,6 @@ TileRoutine half_conversion(DType from, DType to);
 // From f32 to `half` and back.
 TileRoutine rounding_through(DType half);
 
-// out[r][c] = source[c][r] for elements of 2 bytes.
-using TransposeHalves = void (*)(const Tile& source, const Tile& out, int64_t rows, int64_t columns);
-TransposeHalves transpose_halves();
-
 // multiply_strip() for panels of `half`, which it widens in registers.
 MultiplyStrip multiply_half_strip(DType half);
 

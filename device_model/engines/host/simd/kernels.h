@@ -51,6 +51,9 @@ void finish_bypassing_stores();
 using Transpose = void (*)(const float* source, int64_t source_stride, float* out, int64_t out_stride, int64_t rows,
                            int64_t columns);
 Transpose transpose();
+// The same for elements of 1 or 2 bytes.
+using TransposeNarrow = void (*)(const Tile& source, const Tile& out, int64_t rows, int64_t columns);
+TransposeNarrow transpose_narrow(int64_t element_bytes);
 
 // In each row, replaces each score s with exp(s - greatest), and gives their sum. `count` is a multiple of 16.
 using Exponentiate = void (*)(float* scores, int64_t stride, int64_t rows, int64_t count, float* totals);
