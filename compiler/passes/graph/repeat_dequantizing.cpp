@@ -10,8 +10,8 @@ std::optional<Value> dequantized_again(Rewriter& rewriter, const Graph& old, Nod
   std::vector<NodeId> aliases;
   for (; old[id].is_alias(); id = old[id].inputs[0]) aliases.push_back(id);
   const auto take = [&](VectorOp function) -> std::optional<double> {
-    const std::optional<double> number =
-        old[id].is_map(function) ? constant_value(rewriter[old[id].inputs[1]]) : std::nullopt;
+    if (!old[id].is_map(function)) return std::nullopt;
+    const std::optional<double> number = constant_value(rewriter[old[id].inputs[1]]);
     if (number) id = old[id].inputs[0];
     return number;
   };

@@ -5,7 +5,8 @@ namespace npu::compiler {
 namespace {
 
 // With fewer channels the transforms cost what they save. With fewer tiles, so does fetching the larger weights.
-constexpr int64_t kMinChannels = 32;
+constexpr int64_t kMinChannels = 16;
+constexpr int64_t kMinChannelPairs = 16 * 32;
 constexpr int64_t kMinTiles = 12;
 
 bool is_worth_tiling(const Node& node, const Node& image) {
@@ -14,7 +15,8 @@ bool is_worth_tiling(const Node& node, const Node& image) {
       (image.shape[0] * ceil_div(convolution.out_height, 2) * ceil_div(convolution.out_width, 2)).example();
   // A tile takes 16 products where a pixel takes 9, and those on an odd edge are part empty.
   return convolution.method == op::Convolution::Method::kDirect && convolution.window.is_dense_3x3() &&
-         node.shape[0] == 1 && std::min(image.shape[3], node.shape[2]) >= kMinChannels && tiles >= kMinTiles &&
+         node.shape[0] == 1 && std::min(image.shape[3], node.shape[2]) >= kMinChannels &&
+         image.shape[3] * node.shape[2] >= kMinChannelPairs && tiles >= kMinTiles &&
          16 * tiles <= 6 * node.shape[1].example();
 }
 
