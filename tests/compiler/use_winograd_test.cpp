@@ -15,7 +15,7 @@ TEST(UseWinograd, AConvolutionAndItsEpilogueAreOneInstructionOnWeightsMadeAhead)
 TEST(UseWinograd, RandomConvolutionsStayCloseToTheDirectSum) {
   for (int seed = 0; seed < 24; ++seed) {
     TestGraph test;
-    const int64_t channels = 32 + seed % 5 * 7;
+    const int64_t channels = 16 + seed % 5 * 11;
     const isa::Window window{{3, 1, seed % 3}, {3, 1, seed % 2}};
     const Value image = test.input({1 + seed % 2, channels, 10 + seed % 4, 10 + seed % 7});
     output(convolution(image, test.weight({32 + 3 * seed, channels, 3, 3}) * 0.1, window,
@@ -31,6 +31,7 @@ TEST(UseWinograd, OtherConvolutionsStayDirect) {
   output(convolve(image, test.input({64, 64, 3, 3})));
   output(convolve(image, test.weight({64, 64, 5, 5})));
   output(convolve(image, test.weight({8, 64, 3, 3})));
+  output(convolve(test.input({1, 16, 12, 12}), test.weight({24, 16, 3, 3})));
   output(convolve(image, test.weight({64, 32, 3, 3}), 2));
   output(convolve(image, test.weight({64, 1, 3, 3}), 64));
   output(convolve(test.input({1, 64, 4, 4}), test.weight({64, 64, 3, 3})));

@@ -43,6 +43,59 @@ TEST(Copy, KeepsNanPayloadsThroughATranspose) {
   for_each_target([&] { EXPECT_EQ(bench.result(copy, copy.out), signalling); });
 }
 
+TEST(Copy, TransposesOfNarrowTypesMoveEveryElement) {
+  for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const DType dtype = seed % 4 < 2 ? kF16 : kU8;
+    const Dims sizes{bench.between(1, 70), bench.between(1, 70)};
+    isa::Copy copy{bench.input(dtype, {sizes[1], sizes[0]}, {1}), bench.output(dtype, sizes, {1})};
+    Operand& turned = seed % 2 == 0 ? copy.source : copy.out;
+    std::ranges::reverse(turned.sizes);
+    std::ranges::reverse(turned.strides);
+    bench.expect(copy.out, bench.read(copy.source));
+    bench.check(copy);
+  }
+}
+
+TEST(Copy, ShufflesPixels) {
+  for (const int64_t channels : {3, 16}) {
+    Workbench bench(channels);
+    const Dims sizes{channels, 9, 2, 21, 2};
+    isa::Copy copy{bench.input(kF32, sizes, kContiguous), bench.output(kF32, sizes, kContiguous)};
+    copy.source.strides = {4, 84 * channels, 2, 4 * channels, 1};
+    copy.out.strides = {1, 84 * channels, 42 * channels, 2 * channels, channels};
+    bench.expect(copy.out, bench.read(copy.source));
+    bench.check(copy);
+  }
+}
+
+TEST(Gather, MovesWholePixels) {
+  for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const DType dtype = bench.pick({kU8, kBf16, kF32});
+    const int64_t channels = bench.pick({2, 19, 64, 600});
+    const int64_t width = channels > 100 ? 70 : 530;
+    const Operand image = bench.input(dtype, {3, 7, channels}, {1});
+    const Dims sizes{3, width, channels};
+    const Operand source{
+        image.buffer, dtype, image.offset, joined(sizes, {7}), {image.strides[0], 0, 1, image.strides[1]}};
+    const Operand index = bench.input(kI64, sizes, {.repeated_axes = {seed % 2, 2}});
+    Elements places(element_count(sizes));
+    for (uint64_t& place : places) place = bench.between(-7, 6);
+    bench.write(index, places);
+    places = bench.read(index);
+    const Elements pixels = bench.read(image);
+    for (int64_t at = 0; at < std::ssize(places); ++at) {
+      places[at] = pixels[(at / channels / width * 7 + (places[at] + 7) % 7) * channels + at % channels];
+    }
+    const isa::Gather gather{bench.output(dtype, sizes, {1}), source, {index}, true};
+    bench.expect(gather.out, places);
+    bench.check(gather);
+    EXPECT_EQ(fault_of([&] { bench.result(isa::Gather{gather.out, source, {index}, false}, gather.out); }).has_value(),
+              std::ranges::any_of(bench.read(index), [](uint64_t place) { return place > 7; }));
+  }
+}
+
 TEST(Gather, ReadsTheIndexedElements) {
   for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
     Workbench bench(seed);

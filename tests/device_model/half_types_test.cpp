@@ -106,19 +106,6 @@ TEST(HalfTypes, OnlyARoundingThatChangesNothingIsDropped) {
   EXPECT_EQ(dropped_steps(6, kF16), 0);
 }
 
-TEST(HalfTypes, TransposesMoveEveryElement) {
-  for (int seed = 0; seed < 40 && !HasFailure(); ++seed) {
-    Workbench bench(seed);
-    const Dims sizes{bench.between(1, 70), bench.between(1, 70)};
-    isa::Copy copy{bench.input(kF16, {sizes[1], sizes[0]}, {1}), bench.output(kF16, sizes, {1})};
-    Operand& turned = seed % 2 == 0 ? copy.source : copy.out;
-    std::ranges::reverse(turned.sizes);
-    std::ranges::reverse(turned.strides);
-    bench.expect(copy.out, bench.read(copy.source));
-    bench.check(copy);
-  }
-}
-
 // A convolution of one line of `pixels` by a window of `taps`, with one pixel of padding if there are several.
 struct HalfLayer {
   int64_t pixels;

@@ -41,6 +41,28 @@ TEST(VectorEngine, RowsLongerThanOneRunReduceInTheStatedOrder) {
   }
 }
 
+TEST(VectorEngine, TheGroupsOfAChannelsLastImageReduceInTheStatedOrder) {
+  for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const Dims sizes{bench.between(1, 2), bench.pick({1, 5, 13}), bench.pick({2, 3, 20}), bench.pick({70, 1100})};
+    const auto channels_last = [&](Operand image) {
+      image.strides = {sizes[1] * sizes[2] * sizes[3], sizes[2], 1, sizes[1] * sizes[2]};
+      return image;
+    };
+    const bool is_in_place = seed % 3 == 0;
+    const Operand out = channels_last(bench.output(is_in_place ? kF32 : bench.pick({kF32, kBf16}), sizes, kContiguous));
+    ProgramBuilder program;
+    const int64_t x = program.load(is_in_place ? out : channels_last(bench.input(kF32, sizes, kContiguous)));
+    const int64_t centered = program.apply(kSub, {x, program.apply(kReduceSum, {x})});
+    const int64_t spread = program.apply(kReduceSum, {program.apply(kMul, {centered, centered})});
+    const int64_t scale = program.load(bench.input(kF32, sizes, {.repeated_axes = {0, 3}}));
+    const int64_t y = program.apply(kMul, {program.apply(kDiv, {centered, spread}), scale});
+    program.store(spread, bench.output(kF32, sizes, {.repeated_axes = {2, 3}}));
+    program.store(out.dtype == kF32 ? y : program.add({kConvert, out.dtype, {y}}), out);
+    check_vector(bench, program, 2);
+  }
+}
+
 // Runs of these ops stay in registers.
 void check_chain(Workbench& bench, const Dims& sizes, int64_t length, const Layout& layout) {
   ProgramBuilder program;

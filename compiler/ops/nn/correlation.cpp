@@ -68,8 +68,10 @@ struct Phase {
     return std::nullopt;
   }
 
+  // The clamp shows that a gather by these cannot fault, so that stored filters are flipped only once.
   Value taps(Graph& graph) const {
-    return static_cast<double>(last_tap) - iota(graph, window.size) * static_cast<double>(tap_step);
+    const auto last = static_cast<double>(last_tap);
+    return clamped(last - iota(graph, window.size) * static_cast<double>(tap_step), 0, last);
   }
 };
 

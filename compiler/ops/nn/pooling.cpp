@@ -93,11 +93,26 @@ Results locate_maxima(Value self, Value image, const std::function<Bins(int64_t)
   return {batched_like(self, reshape(convert(best, image.dtype()), shape)), batched_like(self, reshape(where, shape))};
 }
 
+// Each plane of a volume is pooled as an image, and then each line through the planes.
+Value volume_maxima(const Pooling& pooling) {
+  const auto& [image, windows, counts] = pooling;
+  const Size batch = image.size(0);
+  const Size channels = image.size(1);
+  const Value planes = reshape(transpose(image, 1, 2), {batch * image.size(2), channels, image.size(3), image.size(4)});
+  const Value pooled = pool(PoolKind::kMax, planes, {windows[1], windows[2]}, counts[1], counts[2]);
+  const Value lines = transpose(reshape(pooled, {batch, image.size(2), channels, counts[1] * counts[2]}), 1, 2);
+  const Value maxima = pool(PoolKind::kMax, lines, {windows[0], {}}, counts[0], counts[1] * counts[2]);
+  return reshape(maxima, joined({batch, channels}, counts));
+}
+
 Results max_pool(const Call& call, int64_t rank) {
   const Value self = call.tensor(0);
   const Pooling pooling(call, 0, per_axis(call, 4, rank, "dilation"), call.flag(5));
-  if (!pooling.fits_engine())
-    return locate_maxima(self, pooling.image, [&](int64_t axis) { return pooling.bins(axis); });
+  if (!pooling.fits_engine()) {
+    Results results = locate_maxima(self, pooling.image, [&](int64_t axis) { return pooling.bins(axis); });
+    if (!is_matrix_type(self.dtype())) return results;
+    return {batched_like(self, convert(volume_maxima(pooling), self.dtype())), results[1]};
+  }
   return {batched_like(self, convert(pooling.run(PoolKind::kMax), self.dtype())),
           batched_like(self, pooling.run(PoolKind::kArgmax))};
 }

@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 
 #include "compiler/ir/table_ops.h"
 #include "compiler/passes/graph/rewriter.h"
@@ -49,6 +50,13 @@ Dims inherited_order(Value value) {
   return best ? memory_order(best->node().shape, strides_of(*best)) : row_major(value.rank());
 }
 
+bool has_repeats(Value value) {
+  for (int64_t axis = 0; axis < value.rank(); ++axis) {
+    if (is_same(strides_of(value)[axis], 0) && !is_same(value.size(axis), 1)) return true;
+  }
+  return false;
+}
+
 // The first of the value's `rank` axes along which it is dense, if that is long enough to be moved as a run.
 std::optional<int64_t> dense_axis(Value value, int64_t rank) {
   constexpr int64_t kMinRun = 8;
@@ -76,14 +84,19 @@ Dims gathered_order(Value value) {
 // So does the copy that lets a value be reshaped over its repeats, as an upsampled image is.
 Dims order_for_reshape(Value source, const Shape& shape) {
   const int64_t rank = source.rank();
-  bool repeats = false;
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    repeats |= is_same(strides_of(source)[axis], 0) && !is_same(source.size(axis), 1);
-  }
-  const std::optional<int64_t> axis = repeats ? dense_axis(source, rank) : std::nullopt;
+  const std::optional<int64_t> axis = has_repeats(source) ? dense_axis(source, rank) : std::nullopt;
   if (!axis) return row_major(rank);
   const Dims order = with_last(rank, *axis);
   return reshaped_strides(source.shape(), dense_strides(source.shape(), order), shape) ? order : row_major(rank);
+}
+
+// Whether the input's dense axis is reduced, but is not the one along which the sum goes, as in a group norm of a
+// channels-last image.
+bool reduces_out_of_order(Value input, const op::Reduce& reduce) {
+  Dims axes = reduce.axes;
+  std::erase_if(axes, [&](int64_t axis) { return is_same(input.size(axis), 1); });
+  return axes.size() > 1 &&
+         std::any_of(axes.begin(), axes.end() - 1, [&](int64_t axis) { return is_same(strides_of(input)[axis], 1); });
 }
 
 class LayoutAssigner {
@@ -104,6 +117,14 @@ class LayoutAssigner {
         inputs.empty() ? rewriter.keep(id) : emit(rewriter.graph(), old.op, old.dtype, old.shape, inputs);
     if (const auto* input = old.as<op::Input>()) return place(value, {value.id(), 0, input->strides});
     if (old.is<op::View>() || old.is<op::Constant>()) return place_view(value);
+    if (const auto* reduce = old.as<op::Reduce>(); reduce != nullptr && reduces_out_of_order(inputs[0], *reduce)) {
+      reduced_out_of_order_.insert(inputs[0].id());
+    }
+    // What normalises such a value goes in the order of its sums, so that one program does both.
+    if (old.is<op::Map>() && inputs.size() == 2 && reduced_out_of_order_.contains(inputs[0].id()) &&
+        has_repeats(inputs[1])) {
+      return place_in_order(value, row_major(old.rank()));
+    }
     if (runs_program) return place_in_order(value, inherited_order(value));
     if (old.is<op::Scatter>()) return place_in_order(value, memory_order(old.shape, strides_of(inputs[0])));
     if (old.is<op::Gather>()) return place_in_order(value, gathered_order(value));
@@ -150,6 +171,7 @@ class LayoutAssigner {
     return place_view(broadcast(copy, value.shape()));
   }
 
+  std::set<NodeId> reduced_out_of_order_;
   std::map<std::pair<NodeId, int64_t>, NodeId> copies_;  // By the source, and the axis that is last.
 };
 

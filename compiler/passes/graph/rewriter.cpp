@@ -11,6 +11,26 @@ namespace {
 constexpr int64_t kMaxGrowth = 4;
 constexpr int64_t kFreeBytes = 4 << 20;
 
+// Whether the node is a gather, and each index ends with a clamp to its axis.
+bool has_clamped_indices(const Graph& graph, const Node& node) {
+  if (!node.is<op::Gather>()) return false;
+  for (size_t place = 1; place < node.inputs.size(); ++place) {
+    NodeId id = node.inputs[place];
+    const auto take_bound = [&](VectorOp function) -> std::optional<int64_t> {
+      while (graph[id].is_alias()) id = graph[id].inputs[0];
+      const auto* bound = graph[id].is_map(function) ? graph[graph[id].inputs[1]].as<op::Constant>() : nullptr;
+      if (bound == nullptr) return std::nullopt;
+      id = graph[id].inputs[0];
+      return from_immediate<int64_t>(bound->bits, DType::kI64);
+    };
+    const int64_t most = take_bound(VectorOp::kMin).value_or(-1);
+    const int64_t least = take_bound(VectorOp::kMax).value_or(-1);
+    const Size size = graph[node.inputs[0]].shape[node.rank() + place - 1];
+    if (least < 0 || most < 0 || !size.is_fixed() || most >= size.fixed()) return false;
+  }
+  return true;
+}
+
 // A derived constant is computed once for all sizes.
 bool has_fixed_sizes(const Node& node) {
   if (const auto* input = node.as<op::Input>(); input != nullptr && !is_fixed(input->strides)) return false;
@@ -130,7 +150,7 @@ std::vector<bool> find_static_nodes(const Graph& graph) {
       source_bytes[id] = node.size_bytes().fixed();
     } else if (std::ranges::all_of(node.inputs, [&](NodeId input) { return is_static[input]; })) {
       // A fault must be raised by every launch, and not only by the one that first computes the constant.
-      if (can_fault(node)) continue;
+      if (can_fault(node) && !has_clamped_indices(graph, node)) continue;
       for (const NodeId input : node.inputs) {
         source_bytes[id] = std::min(source_bytes[id] + source_bytes[input], isa::kMaxElements);
       }

@@ -18,6 +18,12 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
 
+  // A pool of only the caller. It has no state, so all threads may use it.
+  static ThreadPool& alone() {
+    static ThreadPool& pool = *new ThreadPool(1);
+    return pool;
+  }
+
   int threads() const { return static_cast<int>(shares_.size()); }
 
   // While a core is spared, the last helper sleeps. Any thread may end that.

@@ -197,7 +197,6 @@ std::unique_ptr<const Stripes> Stripes::plan(std::span<const isa::Instruction> l
 
 void Stripes::run_piece(const EngineContext& context, size_t index, int64_t image, std::span<const Piece> pieces,
                         std::byte* held, std::byte* result) const {
-  static ThreadPool& alone = *new ThreadPool(1);  // It has no state, so all threads may use it.
   thread_local std::vector<std::byte*> starts;
   const Layer& layer = layers_[index];
   const Piece& piece = pieces[index];
@@ -219,7 +218,7 @@ void Stripes::run_piece(const EngineContext& context, size_t index, int64_t imag
       }
     });
   });
-  (*piece.routine)({starts, alone});
+  (*piece.routine)({starts, ThreadPool::alone()});
 }
 
 bool Stripes::run(const EngineContext& context, std::array<double, kMaxLayers>* shares) const {

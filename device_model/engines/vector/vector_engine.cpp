@@ -1,6 +1,7 @@
 // The vector instruction: cuts its operands into blocks for the interpreter, and shares those between the threads.
 #include <algorithm>
 
+#include "device_model/engines/vector/staged_rows.h"
 #include "device_model/engines/vector/vector_interpreter.h"
 
 namespace npu {
@@ -12,6 +13,7 @@ constexpr int64_t kReductionBlockElements = 2048;
 // A transposed operand is read in squares, so that each of its cache lines is used whole.
 constexpr int64_t kTransposedBlockSide = 64;
 constexpr int64_t kShortRow = 4;
+constexpr int64_t kSmallBlockElements = 128;
 // Element-steps that outweigh handing work to another thread.
 constexpr int64_t kGrain = 48 << 10;
 // A larger result will have left the host's caches before it is read.
@@ -42,16 +44,34 @@ int64_t coalesce_around(std::vector<isa::Operand*>& operands, int64_t split) {
   return std::ssize(sizes[1]);
 }
 
+void swap_axes(std::vector<isa::Operand*>& operands, int64_t one, int64_t other) {
+  for (isa::Operand* operand : operands) {
+    std::swap(operand->sizes[one], operand->sizes[other]);
+    std::swap(operand->strides[one], operand->strides[other]);
+  }
+}
+
+// A block spans the last two axes. If those hold next to nothing, as in a pixel shuffle, others take their places: the
+// one along which the result is dense if that is long enough, and the longest.
+void enlarge_blocks(std::vector<isa::Operand*>& operands) {
+  const Dims& sizes = operands[0]->sizes;
+  const int64_t last = std::ssize(sizes) - 1;
+  if (last < 2 || sizes[last] * sizes[last - 1] >= kSmallBlockElements) return;
+  const auto longest = [&](int64_t end) {
+    return std::max_element(sizes.begin(), sizes.begin() + end) - sizes.begin();
+  };
+  const int64_t dense = std::ranges::find(operands[0]->strides, 1) - operands[0]->strides.begin();
+  if (sizes[last] < 2 * kShortRow && dense < last && sizes[dense] >= 2 * kShortRow) swap_axes(operands, dense, last);
+  if (sizes[last] * sizes[last - 1] < kSmallBlockElements) swap_axes(operands, longest(last), last - 1);
+}
+
 // If an operand's rows are strided but it is dense along another axis, makes that the last of the row axes.
 bool expose_transpose(std::vector<isa::Operand*>& operands, int64_t split) {
   for (const isa::Operand* operand : operands) {
     const auto first = operand->strides.begin();
     const int64_t axis = std::find(first, first + split, 1) - first;
     if (operand->strides.back() <= 1 || axis == split) continue;
-    for (isa::Operand* each : operands) {
-      std::swap(each->sizes[axis], each->sizes[split - 1]);
-      std::swap(each->strides[axis], each->strides[split - 1]);
-    }
+    swap_axes(operands, axis, split - 1);
     return true;
   }
   return false;
@@ -74,10 +94,13 @@ Routine prepare_routine(const isa::Vector& instruction) {
   const bool transposes = expose_transpose(operands, split);
   // Rows as short as an image's three colours would leave most of each vector idle.
   if (transposes && !reduces && sizes.back() < kShortRow && sizes[split - 1] > sizes.back()) {
-    for (isa::Operand* operand : operands) {
-      std::swap(operand->sizes[split - 1], operand->sizes[split]);
-      std::swap(operand->strides[split - 1], operand->strides[split]);
-    }
+    swap_axes(operands, split - 1, split);
+  }
+  if (reduces) {
+    shaped.row_rank = row_rank;
+    if (std::optional<Routine> staged = prepare_staged_rows(shaped)) return std::move(*staged);
+  } else {
+    enlarge_blocks(operands);
   }
 
   const bool bypasses_cache =
