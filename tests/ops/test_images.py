@@ -54,6 +54,22 @@ def test_pooling_an_unbatched_image_keeps_nan_in_its_own_window(parity):
     parity(lambda x: (*F.max_pool2d(x, 2, return_indices=True), F.avg_pool2d(x, 2), F.adaptive_avg_pool2d(x, 3)), x)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_pooling_a_volume_finds_the_first_maximum_or_the_last_nan(parity, dtype):
+    x = torch.randint(-1, 3, (2, 9, 5, 6, 7)).to(dtype)
+    x.view(-1)[::37], x[1, 0] = math.nan, -math.inf
+
+    def apply(x):
+        return (
+            *F.max_pool3d(x, 2, return_indices=True),
+            *F.max_pool3d(x, (3, 2, 3), (1, 3, 2), 1, ceil_mode=True, return_indices=True),
+            *F.max_pool3d(x[0], (1, 2, 2), return_indices=True),
+            *F.max_pool3d(x, 2, dilation=2, return_indices=True),
+        )
+
+    parity(apply, x)
+
+
 @pytest.mark.parametrize("kind", IMAGES)
 def test_resizing(parity, kind):
     def apply(x):

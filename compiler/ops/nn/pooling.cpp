@@ -94,25 +94,39 @@ Results locate_maxima(Value self, Value image, const std::function<Bins(int64_t)
 }
 
 // Each plane of a volume is pooled as an image, and then each line through the planes.
-Value volume_maxima(const Pooling& pooling) {
-  const auto& [image, windows, counts] = pooling;
+Results locate_volume_maxima(Value self, const Pooling& pooling) {
+  const Value image = pooling.image;
+  const Windows& windows = pooling.windows;
+  const Shape& counts = pooling.counts;
   const Size batch = image.size(0);
   const Size channels = image.size(1);
+  const Size places = counts[1] * counts[2];
   const Value planes = reshape(transpose(image, 1, 2), {batch * image.size(2), channels, image.size(3), image.size(4)});
-  const Value pooled = pool(PoolKind::kMax, planes, {windows[1], windows[2]}, counts[1], counts[2]);
-  const Value lines = transpose(reshape(pooled, {batch, image.size(2), channels, counts[1] * counts[2]}), 1, 2);
-  const Value maxima = pool(PoolKind::kMax, lines, {windows[0], {}}, counts[0], counts[1] * counts[2]);
-  return reshape(maxima, joined({batch, channels}, counts));
+  const auto in_planes = [&](PoolKind kind) {
+    const Value pooled = pool(kind, planes, {windows[1], windows[2]}, counts[1], counts[2]);
+    return transpose(reshape(pooled, {batch, image.size(2), channels, places}), 1, 2);
+  };
+  const Value lines = in_planes(PoolKind::kMax);
+  const auto in_lines = [&](PoolKind kind) {
+    return flatten(pool(kind, lines, {windows[0], {}}, counts[0], places), 2);
+  };
+  const Value chosen = in_lines(PoolKind::kArgmax);
+  const Value where = chosen / places * (image.size(3) * image.size(4)) +
+                      take_elements(flatten(in_planes(PoolKind::kArgmax), 2), 2, chosen);
+  const auto as_result = [&](Value x) { return batched_like(self, reshape(x, joined({batch, channels}, counts))); };
+  return {as_result(convert(in_lines(PoolKind::kMax), self.dtype())), as_result(where)};
 }
 
 Results max_pool(const Call& call, int64_t rank) {
   const Value self = call.tensor(0);
   const Pooling pooling(call, 0, per_axis(call, 4, rank, "dilation"), call.flag(5));
-  if (!pooling.fits_engine()) {
-    Results results = locate_maxima(self, pooling.image, [&](int64_t axis) { return pooling.bins(axis); });
-    if (!is_matrix_type(self.dtype())) return results;
-    return {batched_like(self, convert(volume_maxima(pooling), self.dtype())), results[1]};
+  // A dilated window may hold no pixel, and so have no position to gather by.
+  const auto is_dense = [](const isa::WindowAxis& window) { return window.dilation == 1; };
+  if (rank == 3 && is_matrix_type(self.dtype()) && self.count() > 0 && std::ranges::all_of(pooling.windows, is_dense)) {
+    return locate_volume_maxima(self, pooling);
   }
+  if (!pooling.fits_engine())
+    return locate_maxima(self, pooling.image, [&](int64_t axis) { return pooling.bins(axis); });
   return {batched_like(self, convert(pooling.run(PoolKind::kMax), self.dtype())),
           batched_like(self, pooling.run(PoolKind::kArgmax))};
 }
