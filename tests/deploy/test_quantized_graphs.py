@@ -160,6 +160,19 @@ def decoded(x, zero=3):
     return ops.dequantize_per_tensor(x, 0.25, zero, *(U8 if x.dtype == torch.uint8 else I8))
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_quantized_network_resizes_one_axis_at_a_time(tmp_path, mode):
+    model = nn.Sequential(nn.Conv2d(3, 16, 3), nn.Upsample(scale_factor=2, mode=mode), nn.Conv2d(16, 4, 3)).eval()
+    x = torch.randn(1, 3, 12, 12)
+    torch_npu.export(torch_npu.quantize(torch.export.export(model, (x,)), "int8", [x]).program, tmp_path / "model.npu")
+    loaded = torch_npu.load(tmp_path / "model.npu")
+    assert (loaded(x) - model(x)).norm() < 0.03 * model(x).norm()
+    with torch_npu.profile() as profile:
+        loaded(x)
+    gathers = [row.instruction for row in profile.rows if row.instruction.startswith("gather")]
+    assert [gather.count("i64") for gather in gathers] == [1] * {"bilinear": 4, "bicubic": 8}[mode]
+
+
 # What each does between bytes and bytes, and the instruction for that if it is not a move.
 BETWEEN_BYTES = {
     "max pool": (lambda x: functional.max_pool2d(x, 3, 2, 1, ceil_mode=True), "integer_pool"),

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "device_model/engines/matrix/half_panels.h"
+#include "device_model/engines/matrix/product/half_panels.h"
 #include "device_model/engines/vector/half_roundings.h"
 #include "tests/device_model/reference_programs.h"
 

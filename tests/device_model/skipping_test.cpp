@@ -1,5 +1,5 @@
 // What a skipped zero could have changed, and the choice between skipping and not.
-#include "device_model/engines/matrix/skipping_product.h"
+#include "device_model/engines/matrix/product/skipping_product.h"
 #include "tests/device_model/reference_programs.h"
 
 namespace npu::testing {

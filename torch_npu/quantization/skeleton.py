@@ -53,7 +53,7 @@ def range_source(node: Node) -> Node:
     return node
 
 
-def _decompositions(program: ExportedProgram) -> dict[Any, Any]:
+def _decompositions(program: ExportedProgram, chip: Chip) -> dict[Any, Any]:
     """Those of export, but for its special forms, some of which only a file can run."""
     kept = {*_KEPT_WHOLE, *export_forms.decompositions(None)}
     recurrences = export_forms.recurrences.decompositions()
@@ -61,12 +61,15 @@ def _decompositions(program: ExportedProgram) -> dict[Any, Any]:
     if all(isinstance(operand(node, 0).meta["val"].shape[bool(node.args[-1])], int) for node in nodes):
         kept -= recurrences.keys()
     table = {op: function for op, function in for_export(program).items() if op not in kept}
-    return table | export_forms.resizes.decompositions() | export_forms.strided_views.decompositions(program)
+    # A chip is asked about the fixed form of a resize. PyTorch takes that apart at the next export, if it interpolates.
+    resizes = export_forms.resizes.decompositions()
+    resizes = {op: function for op, function in resizes.items() if chip.is_given or "nearest" in str(op)}
+    return table | resizes | export_forms.strided_views.decompositions(program)
 
 
 class Skeleton:
     def __init__(self, program: ExportedProgram, settings: Settings, chip: Chip) -> None:
-        self.copy = WorkingCopy(functional(program, _decompositions(program)))
+        self.copy = WorkingCopy(functional(program, _decompositions(program, chip)))
         self.module, self.chip = self.copy.module, chip
         self.states: list[tuple[Sample, dict[str, torch.Tensor]]] = []  # Where a sample's differs from the first.
         self.out_spec = program.call_spec.out_spec

@@ -1,4 +1,4 @@
-#include "device_model/engines/matrix/right_panels.h"
+#include "device_model/engines/matrix/product/right_panels.h"
 
 #include "device_model/engines/host/panels.h"
 #include "device_model/engines/host/scratch.h"

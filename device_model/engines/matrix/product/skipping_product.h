@@ -5,8 +5,8 @@
 #pragma once
 
 #include "device_model/engines/host/simd/skipping_kernels.h"
-#include "device_model/engines/matrix/product_parts.h"
-#include "device_model/engines/matrix/race.h"
+#include "device_model/engines/matrix/product/product_parts.h"
+#include "device_model/engines/matrix/product/race.h"
 
 namespace npu {
 

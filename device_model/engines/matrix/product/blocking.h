@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "device_model/engines/matrix/left_rows.h"
+#include "device_model/engines/matrix/product/left_rows.h"
 
 namespace npu {
 

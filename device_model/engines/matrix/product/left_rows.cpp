@@ -1,4 +1,4 @@
-#include "device_model/engines/matrix/left_rows.h"
+#include "device_model/engines/matrix/product/left_rows.h"
 
 #include "device_model/engines/host/panels.h"
 

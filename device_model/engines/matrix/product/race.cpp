@@ -1,4 +1,4 @@
-#include "device_model/engines/matrix/race.h"
+#include "device_model/engines/matrix/product/race.h"
 
 #include <bit>
 

@@ -1,4 +1,4 @@
-#include "device_model/engines/matrix/blocking.h"
+#include "device_model/engines/matrix/product/blocking.h"
 
 #include <unistd.h>
 
@@ -28,6 +28,8 @@ constexpr int64_t kMinTaskProducts = 192 << 10;
 
 // When zeros are skipped, each band brings every block of the right matrix into L1, and its first row skips nothing.
 constexpr int64_t kFewestSkippingRows = 16;
+// A band holds 16 bytes for every 64 steps of each row.
+constexpr int64_t kMostSkippingDepth = 128 << 10;
 constexpr int64_t kMinBandRows = 48;
 constexpr int64_t kMaxBandRows = 200;
 // That block is 4 KiB for each panel, and the rows that stream past it need room too.
@@ -97,8 +99,9 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
 }
 
 bool repays_skipping(const ProductShape& shape) {
+  const int64_t depth = shape.taps * shape.channels;
   return shape.rows >= kFewestSkippingRows && shape.columns >= 2 * kPanelColumns && shape.channels >= 32 &&
-         shape.rows * shape.columns * shape.taps * shape.channels >= kMinTaskProducts;
+         depth <= kMostSkippingDepth && shape.rows * shape.columns * depth >= kMinTaskProducts;
 }
 
 SkippingBlocking choose_skipping_blocking(const ProductShape& shape, int64_t most_panels, int threads) {

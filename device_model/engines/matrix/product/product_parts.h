@@ -1,8 +1,8 @@
 #pragma once
 
-#include "device_model/engines/matrix/blocking.h"
 #include "device_model/engines/matrix/epilogue.h"
-#include "device_model/engines/matrix/right_panels.h"
+#include "device_model/engines/matrix/product/blocking.h"
+#include "device_model/engines/matrix/product/right_panels.h"
 
 namespace npu {
 

@@ -4,8 +4,8 @@
 #include "device_model/engines/host/panels.h"
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/matrix/depthwise.h"
-#include "device_model/engines/matrix/half_panels.h"
-#include "device_model/engines/matrix/skipping_product.h"
+#include "device_model/engines/matrix/product/half_panels.h"
+#include "device_model/engines/matrix/product/skipping_product.h"
 
 namespace npu {
 namespace {

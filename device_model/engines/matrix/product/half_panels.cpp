@@ -1,4 +1,4 @@
-#include "device_model/engines/matrix/half_panels.h"
+#include "device_model/engines/matrix/product/half_panels.h"
 
 #include <algorithm>
 #include <random>

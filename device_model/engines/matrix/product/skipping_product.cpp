@@ -1,4 +1,4 @@
-#include "device_model/engines/matrix/skipping_product.h"
+#include "device_model/engines/matrix/product/skipping_product.h"
 
 #include <algorithm>
 #include <bit>
