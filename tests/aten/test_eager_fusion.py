@@ -171,6 +171,27 @@ def test_emptying_the_cache_gives_back_the_memory_of_fused_ops():
     assert torch.npu.memory_reserved() <= before
 
 
+def test_ops_are_fused_when_their_workspace_has_to_wait_for_memory(run_script):
+    """Results of many sizes fill the allocator's budget, which in a new process is small."""
+    run_script(
+        """
+        import itertools, torch, torch_npu
+        from torch import nn
+
+        convolutions = [nn.Conv2d(*pair, 3, padding=1) for pair in itertools.pairwise([8, 32, 40, 48, 56, 64, 8])]
+        model = nn.Sequential(*(layer for each in convolutions for layer in (each, nn.ReLU()))).npu()
+        x, square = torch.ones(1, 8, 96, 96).npu(), torch.ones(512, 512).npu()
+        with torch.no_grad():
+            for _ in range(200):
+                (square @ square.clone()).sum()
+                model(x).cpu()
+                if torch_npu._C.testing.shortcuts_taken():
+                    break
+        assert torch_npu._C.testing.shortcuts_taken()
+        """
+    )
+
+
 def random_program(seed):
     """Steps on a few variables of one shape, each of which may be dropped, viewed or changed in place."""
     pick = random.Random(seed)

@@ -21,7 +21,7 @@ void Driver::State::forget_run() {
   run_closer = nullptr;
 }
 
-void Driver::State::offer_shortcut(const LoadedExecutable& executable, std::span<const uint64_t> arguments,
+bool Driver::State::offer_shortcut(const LoadedExecutable& executable, std::span<const uint64_t> arguments,
                                    Stream stream) {
   const ResidentProgram& program = *executable.main;
   // Imported memory may lie under two addresses, and a launch that strays must fault under its own name.
@@ -30,7 +30,7 @@ void Driver::State::offer_shortcut(const LoadedExecutable& executable, std::span
     const Block* block = allocator.find_mapped(arguments[index]);
     if (block == nullptr || program.arguments[index].size_bytes >
                                 block->capacity_bytes - static_cast<int64_t>(arguments[index] - block->address)) {
-      return;
+      return false;
     }
   }
   derived.begin_launch();
@@ -40,25 +40,36 @@ void Driver::State::offer_shortcut(const LoadedExecutable& executable, std::span
   shortcut.launch.insert(shortcut.launch.end(), arguments.begin(), arguments.end());
   int64_t missing_bytes = program.arena_bytes > workspace.size_bytes ? program.arena_bytes : 0;
   for (const LoadedExecutable::Constant& constant : executable.constants) {
-    if (std::ranges::any_of(constant.sources, [&](int source) { return !allocator.find(arguments[source]); })) return;
+    if (!holds_sources(constant, arguments)) return false;
     const DerivedConstants::Entry* entry = find_derived(constant, arguments, stream.device);
     if (entry == nullptr) {
       missing_bytes += constant.program->arguments.back().size_bytes + constant.program->arena_bytes;
       continue;
     }
     if (entry->ready.stream != stream) {
-      if (!queues.reached(entry->ready)) return;
+      if (!queues.reached(entry->ready)) return false;
       allocator.record_stream(entry->address, stream);
     }
     shortcut.launch.push_back(entry->address);
   }
   shortcut.launch.push_back(workspace.address);
-  if (missing_bytes == 0) return machine.shortcuts(stream.queue()).offer(std::move(shortcut));
-
-  // What is made now comes after the run, so the device need not pause any longer.
-  forget_run();
+  if (missing_bytes == 0) {
+    machine.shortcuts(stream.queue()).offer(std::move(shortcut));
+    return false;
+  }
   const int64_t limit_bytes = std::min(allocator.limit_bytes(stream.device), config.memory_limit_bytes);
-  if (allocator.stats(stream.device).reserved_bytes.current + missing_bytes > limit_bytes / 2) return;
+  return allocator.stats(stream.device).reserved_bytes.current + missing_bytes <= limit_bytes / 2;
+}
+
+bool Driver::State::holds_sources(const LoadedExecutable::Constant& constant, std::span<const uint64_t> arguments) {
+  return std::ranges::all_of(constant.sources,
+                             [&](int source) { return allocator.find(arguments[source]) != nullptr; });
+}
+
+void Driver::State::equip_shortcut(const LoadedExecutable& executable, std::span<const uint64_t> arguments,
+                                   Stream stream) {
+  const ResidentProgram& program = *executable.main;
+  Workspace& workspace = workspaces[stream.queue()];
   if (program.arena_bytes > workspace.size_bytes) {
     allocator.free(std::exchange(workspace, {}).address);
     workspace = {allocate(program.arena_bytes, stream, CachingAllocator::Owner::kDriver), program.arena_bytes};
@@ -66,6 +77,7 @@ void Driver::State::offer_shortcut(const LoadedExecutable& executable, std::span
   // The chip would do none of this, and when it happens is a matter of chance.
   const Counters counted = queues.counters();
   for (const LoadedExecutable::Constant& constant : executable.constants) {
+    if (!holds_sources(constant, arguments)) return;
     derive(executable, constant, arguments, stream, CachingAllocator::Owner::kDriver);
     queues.counters() = counted;
   }
@@ -100,16 +112,24 @@ bool Driver::survey_run(uint64_t run, size_t launches, std::span<Address> result
 
 void Driver::close_run(uint64_t run, const LoadedExecutable* shortcut, std::span<const uint64_t> arguments) {
   State& state = *state_;
+  // An allocation may start the call again, after the run has been forgotten.
+  std::optional<Stream> unequipped;
   state.enter([&] {
-    if (run != state.run.number) return;
-    const Stream stream = state.run.start.stream;
     try {
-      if (shortcut != nullptr && state.is_run_intact(run) && !state.is_capturing(stream)) {
-        state.offer_shortcut(*shortcut, arguments, stream);
+      if (run == state.run.number) {
+        const Stream stream = state.run.start.stream;
+        if (shortcut != nullptr && state.is_run_intact(run) && !state.is_capturing(stream) &&
+            state.offer_shortcut(*shortcut, arguments, stream)) {
+          unequipped = stream;
+        }
+        // What is made now comes after the run, so the device need not pause any longer.
+        state.forget_run();
+      }
+      if (unequipped && state.allows_shortcuts() && !state.is_capturing(*unequipped)) {
+        state.equip_shortcut(*shortcut, arguments, *unequipped);
       }
     } catch (const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the launches run as they are.
     }
-    state.forget_run();
   });
 }
 

@@ -98,7 +98,10 @@ struct Driver::State {
 
   bool allows_shortcuts() const;
   bool is_run_intact(uint64_t number) const;
-  void offer_shortcut(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Stream stream);
+  // True if it lacks only a workspace or derived constants, and there is room for equip_shortcut() to make them.
+  bool offer_shortcut(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Stream stream);
+  void equip_shortcut(const LoadedExecutable& executable, std::span<const uint64_t> arguments, Stream stream);
+  bool holds_sources(const LoadedExecutable::Constant& constant, std::span<const uint64_t> arguments);
   void forget_run();
   // Needs the mutex to be free.
   void close_own_run() const {
