@@ -41,7 +41,7 @@ void mark(Stretch* stretches, int64_t count, int64_t depth) {
       int64_t k = 0;
       for (; k + kLanes <= depth; k += kLanes) zeros |= zero_lanes(hn::LoadU(D(), stretch->values + k)) << k;
       if (k < depth) zeros |= zero_lanes(load_first(stretch->values + k, depth - k)) << k;
-      zeros |= ~uint64_t{0} << depth;
+      zeros |= ~every_step(depth);
     }
     stretch->taken = ~zeros;
   }
@@ -65,7 +65,7 @@ HWY_NOINLINE bool multiply_rows(const SkippingTile& tile) {
   const auto* ahead = static_cast<const std::byte*>(tile.ahead);
   int64_t lines_left = tile.ahead_lines;
   float* row = tile.sums;
-  uint64_t also_taken = tile.takes_all_of_first_row ? ~uint64_t{0} >> (kStretchDepth - tile.depth) : 0;
+  uint64_t also_taken = tile.takes_all_of_first_row ? every_step(tile.depth) : 0;
   // As an integer, a negative zero is the least of all.
   auto least = hn::Zero(I());
   for (const Stretch *stretch = tile.stretches, *end = stretch + tile.rows; stretch < end; ++stretch) {

@@ -13,6 +13,9 @@ struct Stretch {
   uint64_t taken;  // A bit for each step that is multiplied.
 };
 
+// The `taken` of a stretch that skips nothing. `depth` is at least 1.
+constexpr uint64_t every_step(int64_t depth) { return ~uint64_t{0} >> (kStretchDepth - depth); }
+
 // One stretch of each of `rows` rows, by whole panels. Those stay in L1, since each row reads them again.
 struct SkippingTile {
   const Stretch* stretches = nullptr;

@@ -94,7 +94,7 @@ void SkippingProduct<Rows>::run(const EngineContext& context, TaskClock& clock) 
     if (doubted == rows) return;
     for (size_t block = 0; block < blocks_.size(); ++block) {
       for (Stretch& stretch : std::span(band.stretches + block * rows, rows)) {
-        stretch.taken = ~uint64_t{0} >> (kStretchDepth - blocks_[block].channels);
+        stretch.taken = simd::every_step(blocks_[block].channels);
       }
     }
     multiply(context, band, doubted, {first, end - first}, first, false);
