@@ -68,7 +68,7 @@ struct VectorInterpreter::Frame {
 
 VectorInterpreter::VectorInterpreter(const isa::VectorProgram& given, std::span<const isa::Operand> inputs,
                                      std::span<const isa::Operand> outputs, int64_t row_rank, bool bypasses_cache)
-    : bypasses_cache_(bypasses_cache) {
+    : input_count_(inputs.size()), bypasses_cache_(bypasses_cache) {
   const bool has_halves = std::ranges::any_of(given, is_half, &isa::Step::dtype);
   const isa::VectorProgram shorter = has_halves ? without_idle_roundings(given) : isa::VectorProgram();
   const isa::VectorProgram& program = has_halves ? shorter : given;
@@ -295,6 +295,20 @@ void VectorInterpreter::run(const EngineContext& context, const Block& block, co
         // A row's single value may replace an input that every run reads, so it is stored by the last of them.
         const bool is_for_row = steps_[index].op == VectorOp::kStore && !steps_[index].varies_by_column;
         if (!is_for_row || column + frame.block.columns >= end) execute(index, frame, is_last);
+      }
+    }
+  }
+}
+
+void VectorInterpreter::prefetch_outputs(const EngineContext& context, const Block& block) const {
+  const Frame frame{context, block};
+  for (const Memory& memory : std::span(memories_).subspan(input_count_)) {
+    if (memory.column_strides.size() != 1 || memory.column_strides[0] != 1) continue;
+    const int64_t bytes = size_bytes(memory.operand.dtype);
+    const Tile out = advanced(frame.rows_in(memory, bytes), block.column, bytes);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      for (int64_t at = 0; at < block.columns * bytes; at += 64) {
+        __builtin_prefetch(out.data + row * out.row_stride * bytes + at, 1, 2);
       }
     }
   }

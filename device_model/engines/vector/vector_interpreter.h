@@ -26,6 +26,8 @@ class VectorInterpreter {
 
   // With reductions, a block has whole rows. `product` is the value of the op of that name.
   void run(const EngineContext& context, const Block& block, const Tile& product = {}) const;
+  // Starts to fetch the dense outputs of a block that is run soon, so that its stores do not wait for memory.
+  void prefetch_outputs(const EngineContext& context, const Block& block) const;
 
  private:
   struct Memory {
@@ -74,6 +76,7 @@ class VectorInterpreter {
   void reduce(const Step& step, Tile& value, const Frame& frame) const;
 
   std::vector<Memory> memories_;  // Inputs, then outputs.
+  size_t input_count_;
   std::vector<Step> steps_;
   int slot_count_ = 0;
   // A row longer than one run is swept once for each generation of reductions, then once for the stores.

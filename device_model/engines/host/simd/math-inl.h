@@ -9,19 +9,22 @@
 
 #include <numbers>
 
-#include "device_model/engines/host/simd/lanes-inl.h"
+#include "device_model/engines/host/simd/bundle-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npu::simd::HWY_NAMESPACE {
 
-template <class... Higher>
-HWY_INLINE V polynomial(V x, float lowest, Higher... higher) {
+// `Floats` is a vector or a Bundle.
+template <class Floats, class... Higher>
+HWY_INLINE Floats polynomial(const Floats& x, float lowest, float next, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
-    return splat(lowest);
+    return in_step(fused, x, next, lowest);
   } else {
-    return fused(polynomial(x, higher...), x, splat(lowest));
+    return in_step(fused, polynomial(x, next, higher...), x, lowest);
   }
 }
+
+HWY_INLINE V abs(V a) { return hn::Abs(a); }
 
 // Adding this rounds a small float to an integer n, and leaves n + 127 in the low bits of the sum.
 inline constexpr float kRounder = 0x1.8p23F + 127;
@@ -32,11 +35,12 @@ HWY_INLINE V power_of_two(V rounded) {
 }
 
 // 2^x for x from -126 to 0, within 2 ULP.
-HWY_INLINE V exp2_negative(V x) {
-  const V rounded = hn::Add(x, splat(kRounder));
-  const V rest = hn::Sub(x, hn::Sub(rounded, splat(kRounder)));
-  return hn::Mul(polynomial(rest, 1.0F, 0.693147004F, 0.240222469F, 0.0555071123F, 0.00967129413F, 0.0013269406F),
-                 power_of_two(rounded));
+template <class Floats>
+HWY_INLINE Floats exp2_negative(const Floats& x) {
+  const Floats rounded = in_step(add, x, kRounder);
+  const Floats rest = in_step(sub, x, in_step(sub, rounded, kRounder));
+  const Floats power = polynomial(rest, 1.0F, 0.693147004F, 0.240222469F, 0.0555071123F, 0.00967129413F, 0.0013269406F);
+  return in_step(mul, power, in_step(power_of_two, rounded));
 }
 
 // exp(x - n * ln 2). The constant comes in two parts, the first of which multiplies exactly.
@@ -91,13 +95,19 @@ HWY_INLINE V erf(V x) {
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(t, splat(0.875F)), fused(series, t, t), large), x);
 }
 
-// The logarithm of the normal distribution's tail is nearly a parabola, so one polynomial covers the whole range.
-HWY_INLINE V gelu(V x) {
-  const V t = hn::Abs(x);
-  const V log2_tail = polynomial(t, -1.0F, -1.15110743F, -0.459182441F, -0.0525915064F, 0.00722247129F,
-                                 -0.000272673147F, -0.000124983781F, 2.55783416e-05F, -1.61497474e-06F);
-  const V tail = hn::IfThenZeroElse(hn::Gt(t, splat(6.0F)), exp2_negative(log2_tail));
+// x times the normal distribution at x, from its tail beyond |x|.
+HWY_INLINE V times_distribution(V x, V tail) {
+  tail = hn::IfThenZeroElse(hn::Gt(hn::Abs(x), splat(6.0F)), tail);
   return hn::Mul(x, hn::IfThenElse(hn::Gt(x, hn::Zero(D())), hn::Sub(splat(1.0F), tail), tail));
+}
+
+// The logarithm of the normal distribution's tail is nearly a parabola, so one polynomial covers the whole range.
+template <class Floats>
+HWY_INLINE Floats gelu(const Floats& x) {
+  const Floats log2_tail =
+      polynomial(in_step(abs, x), -1.0F, -1.15110743F, -0.459182441F, -0.0525915064F, 0.00722247129F, -0.000272673147F,
+                 -0.000124983781F, 2.55783416e-05F, -1.61497474e-06F);
+  return in_step(times_distribution, x, exp2_negative(log2_tail));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).

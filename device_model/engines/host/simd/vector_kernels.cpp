@@ -14,7 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace npu::simd::HWY_NAMESPACE {
 
 HWY_INLINE V neg(V a) { return hn::Neg(a); }
-HWY_INLINE V abs(V a) { return hn::Abs(a); }
 HWY_INLINE V round(V a) { return hn::CopySign(hn::Round(a), a); }
 HWY_INLINE V sqrt(V a) { return hn::Sqrt(a); }
 
@@ -55,6 +54,28 @@ HWY_INLINE void map_rows(const Tile a, const Tile b, const Tile out, int64_t row
 template <V (*Function)(V)>
 void unary(const Tile* arguments, const Tile& out, int64_t rows, int64_t columns) {
   map_rows<of_first<Function>, true, false>(arguments[0], arguments[0], out, rows, columns);
+}
+
+HWY_INLINE V gelu_of_one(V a) { return gelu(a); }
+
+// Only this function's chain of steps is long enough to gain from a Bundle.
+void gelu_rows(const Tile* arguments, const Tile& out, int64_t rows, int64_t columns) {
+  const int64_t bundled = columns - columns % (4 * kLanes);
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* from = arguments[0].row<float>(row);
+    float* to = out.row<float>(row);
+    for (int64_t column = 0; column < bundled; column += 4 * kLanes) {
+      Bundle<4> values;
+      NPU_UNROLLED for (int part = 0; part < 4; ++part) values.parts[part] =
+          hn::LoadU(D(), from + column + part * kLanes);
+      values = gelu(values);
+      NPU_UNROLLED for (int part = 0; part < 4; ++part)
+          hn::StoreU(values.parts[part], D(), to + column + part * kLanes);
+    }
+  }
+  if (bundled == columns) return;
+  const Tile rest = tile_of(arguments[0].row<float>(0) + bundled, arguments[0].row_stride);
+  unary<gelu_of_one>(&rest, tile_of(out.row<float>(0) + bundled, out.row_stride), rows, columns - bundled);
 }
 
 template <V (*Function)(V, V)>
@@ -133,7 +154,7 @@ TileRoutine get_f32_routine(VectorOp op) {
       {kErf, unary<erf>},
       {kSigmoid, unary<sigmoid>},
       {kSilu, unary<silu>},
-      {kGelu, unary<gelu>},
+      {kGelu, gelu_rows},
       {kGeluTanh, unary<gelu_tanh>},
       {kReduceSum, reduction<kReduceSum>},
       {kReduceMax, reduction<kReduceMax>},

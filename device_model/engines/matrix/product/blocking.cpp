@@ -95,7 +95,9 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   int64_t row_blocks = ceil_div(strips, block_strips);
   // Whole blocks of rows for each thread keep a layer's rows in the cache of the core that computes them next.
   if (row_blocks > 1) row_blocks = std::min(strips, round_up(row_blocks, threads));
-  return {strips, row_blocks, columns, std::min(columns, step_columns)};
+  // One strip more for one thread is a long wait for the others, so the strips are made shorter instead.
+  const bool is_shared = row_blocks > 1 && shape.batches == 1 && strips >= 4 * threads;
+  return {is_shared ? round_up(strips, threads) : strips, row_blocks, columns, std::min(columns, step_columns)};
 }
 
 bool repays_skipping(const ProductShape& shape) {

@@ -18,7 +18,7 @@ class HalfPanels {
   struct Band {
     uint64_t run;  // Tells one product from all others.
     int64_t batch;
-    int64_t first_strip;
+    int64_t first_row;
     int64_t strips;
     int64_t depth_blocks;
     int64_t most_depth;

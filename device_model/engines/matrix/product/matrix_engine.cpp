@@ -40,8 +40,6 @@ class WholeProduct {
   void run(const EngineContext& context, TaskClock& clock) const {
     const Blocking blocking = choose_blocking(shape_, depth_of(depth_blocks_[0]), context.pool.threads());
     const int64_t across = ceil_div(shape_.columns, blocking.block_columns);
-    const int64_t rows_per_strip = shape_.rows / blocking.strips;
-    const int64_t longer_strips = shape_.rows % blocking.strips;
     // Paired rows are kept only if other columns will want them.
     const uint64_t number = halves_ && shape_.columns > blocking.step_columns ? ++product_count : 0;
     context.pool.run(shape_.batches * blocking.row_blocks * across, [&](int64_t index) {
@@ -49,12 +47,11 @@ class WholeProduct {
       const int64_t line = quotient(index, across);
       const int64_t batch = quotient(line, blocking.row_blocks);
       const int64_t row_block = line - batch * blocking.row_blocks;
-      const Band band{batch,
-                      quotient(blocking.strips * row_block, blocking.row_blocks),
-                      quotient(blocking.strips * (row_block + 1), blocking.row_blocks),
-                      rows_per_strip,
-                      longer_strips,
-                      number};
+      const int64_t first_strip = quotient(blocking.strips * row_block, blocking.row_blocks);
+      const int64_t strips = quotient(blocking.strips * (row_block + 1), blocking.row_blocks) - first_strip;
+      const int64_t row = quotient(shape_.rows * first_strip, blocking.strips);
+      const int64_t rows = quotient(shape_.rows * (first_strip + strips), blocking.strips) - row;
+      const Band band{batch, row, rows, strips, number};
       const int64_t column = (index - line * across) * blocking.block_columns;
       run(context, band, column, std::min(column + blocking.block_columns, shape_.columns), blocking.step_columns);
     });
@@ -64,13 +61,12 @@ class WholeProduct {
   // A task's rows.
   struct Band {
     int64_t batch;
-    int64_t first_strip;
-    int64_t end_strip;
-    int64_t rows_per_strip;
-    int64_t longer_strips;  // The first this many have one more row.
+    int64_t first_row;
+    int64_t rows;
+    int64_t strips;
     uint64_t run;
-
-    int64_t row_of(int64_t strip) const { return strip * rows_per_strip + std::min(strip, longer_strips); }
+    int64_t rows_per_strip = quotient(rows, strips);
+    int64_t longer_strips = rows - rows_per_strip * strips;  // The first this many have one more row.
   };
 
   // A block of the right matrix.
@@ -88,8 +84,7 @@ class WholeProduct {
   void run(const EngineContext& context, const Band& band, int64_t first_column, int64_t end_column,
            int64_t step_columns) const {
     thread_local Scratch scratch;
-    const int64_t rows = band.row_of(band.end_strip) - band.row_of(band.first_strip);
-    auto* const sums = scratch.get<float>(rows * round_up(end_column - first_column, kPanelColumns));
+    auto* const sums = scratch.get<float>(band.rows * round_up(end_column - first_column, kPanelColumns));
     // The thread will most likely take the next columns after these.
     const Step next_task{depth_blocks_.data(), end_column < shape_.columns ? end_column : 0};
     for (const DepthBlock& block : depth_blocks_) {
@@ -98,7 +93,7 @@ class WholeProduct {
         if (next.column >= end_column)
           next = &block == &depth_blocks_.back() ? next_task : Step{&block + 1, first_column};
         const Step step{&block, column, std::min(step_columns, end_column - column)};
-        multiply(context, band, step, strip_for(context, band, step, next), sums + (column - first_column) * rows);
+        multiply(context, band, step, strip_for(context, band, step, next), sums + (column - first_column) * band.rows);
       }
     }
   }
@@ -110,7 +105,7 @@ class WholeProduct {
       const int64_t bytes = size_bytes(right_.dtype());
       strip.panels = right_.start(context, band.batch) + packed_offset(step) * bytes;
       strip.panel_stride = right_.stride();
-      strip.prefetch(packed_offset(next) - packed_offset(step), band.end_strip - band.first_strip, bytes);
+      strip.prefetch(packed_offset(next) - packed_offset(step), band.strips, bytes);
       return strip;
     }
     const auto [panels, stride] =
@@ -122,9 +117,9 @@ class WholeProduct {
 
   HalfPanels::PairedRows paired_rows(const HalfPanels& halves, const Band& band, const DepthBlock& block) const {
     if (band.run == 0) return {};
-    return halves.paired_rows({band.run, band.batch, band.first_strip, band.end_strip - band.first_strip,
-                               std::ssize(depth_blocks_), depth_of(depth_blocks_[0])},
-                              &block - depth_blocks_.data());
+    return halves.paired_rows(
+        {band.run, band.batch, band.first_row, band.strips, std::ssize(depth_blocks_), depth_of(depth_blocks_[0])},
+        &block - depth_blocks_.data());
   }
 
   // `sums` carries the band's sums for these columns from one block of the depth to the next.
@@ -134,8 +129,8 @@ class WholeProduct {
     const DepthBlock& block = *step.depth;
     const bool is_last = &block == &depth_blocks_.back();
     const DepthBlock wanted = is_depthwise_ ? DepthBlock{block.tap, block.taps, step.column, step.columns} : block;
-    const int64_t first_row = band.row_of(band.first_strip);
-    const int64_t end_row = band.row_of(band.end_strip);
+    const int64_t first_row = band.first_row;
+    const int64_t end_row = first_row + band.rows;
     const int64_t sum_stride = round_up(step.columns, kPanelColumns);
     auto* const table = scratch.get<const float*>(block.taps * kStripRows);
     const float* const left = left_.start(context, band.batch);
@@ -149,28 +144,32 @@ class WholeProduct {
     strip.out_stride = is_last && direct ? out.row_stride : sum_stride;
 
     std::optional<HalfPanels::Block> halves;
-    if (halves_) halves.emplace(*halves_, band.end_strip - band.first_strip, paired_rows(*halves_, band, block));
+    if (halves_) halves.emplace(*halves_, band.strips, paired_rows(*halves_, band, block));
     strip.left_row_step = left_.row_step();
     const bool is_shallow = !is_depthwise_ && depth_of(block) * std::min<int64_t>(sum_stride, 64) <= kRepeatedFloats;
     int64_t table_end = 0;
     int64_t unfinished_row = first_row;
-    for (int64_t index = band.first_strip, row = first_row; index < band.end_strip; index += strip.repeats) {
+    for (int64_t index = 0, row = first_row; index < band.strips; index += strip.repeats) {
       // Strips never grow, so a table has enough rows for those after it.
       strip.left_offset += strip.all_rows() * strip.left_row_step;
-      strip.rows = static_cast<int>(band.row_of(index + 1) - row);
+      strip.rows = static_cast<int>(band.rows_per_strip + (index < band.longer_strips ? 1 : 0));
       if (row + strip.rows > table_end) {
         table_end = left_.point(left, row, wanted, table, strip);
         strip.left_offset = 0;
       }
       strip.repeats = 1;
       if (is_shallow && (!halves || halves->has_floats())) {
-        const int64_t end = std::min(index < band.longer_strips ? band.longer_strips : INT64_MAX, band.end_strip);
+        const int64_t end = index < band.longer_strips ? band.longer_strips : band.strips;
         const int64_t most = std::min(end - index, kMaxRepeats);
         while (strip.repeats < most && row + strip.all_rows() + strip.rows <= table_end) ++strip.repeats;
       }
       strip.partial = sums + (row - first_row) * sum_stride;
       // Finished sums go back to the top of the scratch, which is warm and no longer needed.
       strip.out = is_last && direct ? out.row<float>(row) + step.column : sums + (row - unfinished_row) * sum_stride;
+      if (is_last && !direct) {
+        epilogue_.rest().prefetch_outputs(
+            context, {band.batch * shape_.rows + row, strip.all_rows(), step.column, step.columns});
+      }
       halves ? halves->multiply(strip) : multiply_(strip);
       strip.advance_prefetch();
       for (simd::OutputStep& output_step : steps) output_step.data += strip.all_rows() * output_step.row_stride;
