@@ -154,6 +154,56 @@ TEST(Accuracy, ApproximationsAreExactAtZerosInfinitiesAndNan) {
   }
 }
 
+// The functions that are estimated in vectors, and must still have the C library's bits.
+constexpr Tuned kEstimated[] = {{kExpm1, std::expm1}, {kLog, std::log}, {kLog1P, std::log1p}, {kLog2, std::log2},
+                                {kLog10, std::log10}, {kSin, std::sin}, {kCos, std::cos}};
+
+bool is_rounding_of(float result, double exact) {
+  return std::isnan(exact) ? std::isnan(result) : bits_of(result) == bits_of(static_cast<float>(exact));
+}
+
+void check_estimates(const std::vector<float>& inputs) {
+  for (const Tuned& function : kEstimated) {
+    const std::vector<float> results = computed(function.op, inputs);
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (is_rounding_of(results[index], function.exact(inputs[index]))) continue;
+      FAIL() << name_of(function.op) << '(' << std::hexfloat << inputs[index] << ") is " << results[index];
+    }
+  }
+}
+
+TEST(Accuracy, EstimatesHaveTheBitsOfTheCLibrary) {
+  std::vector<float> inputs = floats_between(0, uint64_t{1} << 32, 20011);
+  // A vector of one value, since one doubtful lane sends them all to the library.
+  for (const float value : sweep_arguments<float>()) inputs.insert(inputs.begin(), 8, value);
+  for (int turn = 1; turn < 3000; ++turn) inputs.push_back(static_cast<float>(std::numbers::pi / 2 * turn * turn));
+  for_each_target([&] { check_estimates(inputs); });
+}
+
+// Disabled because it takes minutes. Run it with --gtest_also_run_disabled_tests after changing an estimate.
+TEST(Accuracy, DISABLED_EstimatesHaveTheBitsOfTheCLibraryOnEveryFloat) {
+  for (uint64_t first = 0; first <= UINT32_MAX && !HasFailure(); first += 4096) {
+    check_estimates(floats_between(first, first + 4096, 1));
+  }
+}
+
+TEST(Accuracy, PowersHaveTheBitsOfTheCLibrary) {
+  std::vector<float> bases = sweep_arguments<float>();
+  std::ranges::sort(bases, {}, bits_of);
+  std::vector<float> results(bases.size());
+  for_each_target([&] {
+    for (size_t index = 0; index < bases.size(); index += index < 8 ? 1 : 37) {
+      for (const float exponent : {bases[index], bases[bases.size() - 1 - index]}) {
+        const std::array arguments{tile_of(bases.data(), 0), tile_of(&exponent, 0, 0)};
+        find_routine(kPow, kF32)(arguments.data(), tile_of(results.data(), 0), 1, std::ssize(bases));
+        ASSERT_TRUE(std::ranges::equal(results, bases, [&](float result, double base) {
+          return is_rounding_of(result, std::pow(base, double{exponent}));
+        })) << exponent;
+      }
+    }
+  });
+}
+
 TEST(Accuracy, DoublesAreNotComputedAsFloats) {
   const std::vector<double> inputs{-7.3, -1.1, -1e-9, 0.3, 2.9, 30.1};
   for (const Tuned& tuned : kTuned) {

@@ -7,6 +7,7 @@
 #include "device_model/engines/host/element_functions.h"
 #include "device_model/engines/host/simd/colour_kernels.h"
 #include "device_model/engines/host/simd/half_kernels.h"
+#include "device_model/engines/host/simd/libm_kernels.h"
 #include "device_model/engines/host/simd/quantized_kernels.h"
 
 namespace npu {
@@ -134,6 +135,7 @@ TileRoutine find_routine(VectorOp op, DType dtype) {
   if (dtype == DType::kBool) return kRoutines<DType::kBool, Bool>[index];
   if (dtype == DType::kI64) return kRoutines<DType::kI64, int64_t>[index];
   if (dtype == DType::kF64) return kRoutines<DType::kF64, double>[index];
+  if (const TileRoutine estimated = simd::libm_routine(op)) return estimated;
   const bool has_mask = op == VectorOp::kSelect || form_of(op) == VectorForm::kCompare;
   const TileRoutine tuned = has_mask ? simd::mask_routine(op) : simd::f32_routine(op);
   return tuned != nullptr ? tuned : kRoutines<DType::kF32, float>[index];
