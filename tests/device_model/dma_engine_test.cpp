@@ -96,6 +96,29 @@ TEST(Gather, MovesWholePixels) {
   }
 }
 
+TEST(Gather, EveryLineMayHaveTheSameIndices) {
+  for (const int64_t width : {30, 513, 1300}) {
+    Workbench bench(width);
+    const Dims sizes{150, width};
+    const Operand lines = bench.input(kF32, {150, 9}, {1});
+    const Operand source{lines.buffer, kF32, lines.offset, {150, width, 9}, {lines.strides[0], 0, 1}};
+    const Operand index = bench.input(kI64, sizes, {.repeated_axes = {0}});
+    Elements places(element_count(sizes));
+    for (uint64_t& place : places) place = bench.between(0, 8);
+    bench.write(index, places);
+    places = bench.read(index);
+    Elements expected = places;
+    const Elements elements = bench.read(lines);
+    for (int64_t at = 0; at < std::ssize(places); ++at) expected[at] = elements[at / width * 9 + places[at]];
+    const isa::Gather gather{bench.output(kF32, sizes, {1}), source, {index}, false};
+    bench.expect(gather.out, expected);
+    bench.check(gather);
+    places.back() = 9;
+    bench.write(index, places);
+    EXPECT_EQ(fault_of([&] { bench.result(gather, gather.out); }), FaultKind::kIndexOutOfRange);
+  }
+}
+
 TEST(Gather, ReadsTheIndexedElements) {
   for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
     Workbench bench(seed);

@@ -41,6 +41,43 @@ TEST(VectorEngine, RowsLongerThanOneRunReduceInTheStatedOrder) {
   }
 }
 
+TEST(VectorEngine, ManyShortRowsReduceInTheStatedOrder) {
+  const std::vector<Dims> rows{{1}, {2}, {3}, {7}, {2, 4}, {3, 3}, {21}, {32}};
+  for (int seed = 0; seed < 160 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 3 == 0) bench.use_special_values();
+    ProgramBuilder program;
+    const Dims& row = rows[seed % rows.size()];
+    add_random_steps(bench, program, joined({bench.pick({3, 5}), 97}, row), std::ssize(row), bench.between(2, 7));
+    check_vector(bench, program, std::ssize(row));
+  }
+}
+
+TEST(VectorEngine, ASoftmaxOverPlanesMayReplaceThem) {
+  for (const int64_t planes : {2, 5, 19, 32}) {
+    Workbench bench(planes);
+    Operand image = bench.output(kF32, {301, planes}, kContiguous);
+    image.strides = {1, 301};
+    ProgramBuilder program;
+    const int64_t x = program.load(image);
+    const int64_t shifted = program.apply(kSub, {x, program.apply(kReduceMax, {x})});
+    const int64_t total = program.apply(kReduceSum, {shifted});
+    program.store(total, bench.output(kF32, image.sizes, {.repeated_axes = {1}}));
+    program.store(program.apply(kDiv, {shifted, total}), image);
+    check_vector(bench, program, 1);
+  }
+}
+
+TEST(VectorEngine, AShortSumOfNegativeZerosIsPositive) {
+  Workbench bench(0);
+  const Operand zeros = bench.input(kF32, {300, 3}, kContiguous);
+  bench.write_floats(zeros, std::vector(900, -0.0F));
+  ProgramBuilder program;
+  program.store(program.apply(kReduceSum, {program.load(zeros)}),
+                bench.output(kF32, zeros.sizes, {.repeated_axes = {1}}));
+  check_vector(bench, program, 1);
+}
+
 TEST(VectorEngine, TheGroupsOfAChannelsLastImageReduceInTheStatedOrder) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);

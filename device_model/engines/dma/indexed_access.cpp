@@ -21,11 +21,12 @@ struct Run {
   int64_t plain_offset;
   int64_t plain_step;
   int64_t indexed_step;
-  const int64_t* indexed_offsets;  // One for each point, or only the first if the points share their indices.
+  int64_t indexed_origin;
+  const int64_t* indexed_offsets;  // From there. One for each point, or only the first if they share their indices.
   bool shares_indices;
 
   int64_t indexed_offset(int64_t point) const {
-    return shares_indices ? *indexed_offsets + point * indexed_step : indexed_offsets[point];
+    return indexed_origin + (shares_indices ? *indexed_offsets + point * indexed_step : indexed_offsets[point]);
   }
 };
 
@@ -57,6 +58,9 @@ class IndexWalk {
     lines_.pop_back();
     group_count_ = element_count(DimsView(lines_).first(apart_end - order.begin()));
     shares_indices_ = std::all_of(strides_.begin() + 2, strides_.end(), [](const Dims& s) { return s.back() == 0; });
+    lines_share_indices_ = std::all_of(strides_.begin() + 2, strides_.end(), [](const Dims& s) {
+      return std::none_of(s.begin(), s.end() - 1, std::identity());
+    });
     point_bytes = std::max<int64_t>(point_bytes, shares_indices_ ? size_bytes(plain.dtype) : 16);
     run_length_ =
         std::min({length_, shares_indices_ ? kMaxRunElements : kMaxOffsets, 2 * kIndexedGrainBytes / point_bytes});
@@ -74,32 +78,54 @@ class IndexWalk {
     std::atomic<bool> strayed = false;
     const auto walk = [&](int64_t begin, int64_t end) {
       std::array<int64_t, kMaxOffsets> offsets;
-      for (int64_t number = begin * runs_per_task; number < end * runs_per_task && !strayed; ++number) {
-        const std::optional<Run> run = locate(context, number, offsets.data(), false);
-        run ? visit(*run) : strayed.store(true);
+      // If every line has the same indices, as in resizing, their offsets serve the same run of each line in turn.
+      const bool reuses = lines_share_indices_ && (!in_order || runs_per_line_ == 1);
+      const int64_t step = reuses ? runs_per_line_ : 1;
+      for (int64_t first = begin * runs_per_task; first < begin * runs_per_task + step; ++first) {
+        for (int64_t number = first; number < end * runs_per_task && !strayed; number += step) {
+          const bool is_found = (reuses && number > first) || find_offsets(context, number, offsets.data(), false);
+          is_found ? visit(locate(number, offsets.data())) : strayed.store(true);
+        }
       }
     };
     context.pool.run_ranges(runs / runs_per_task, kIndexedGrainBytes / run_bytes_ / runs_per_task, walk);
     std::array<int64_t, kMaxOffsets> unused;
-    for (int64_t number = 0; strayed && number < runs; ++number) locate(context, number, unused.data(), true);
+    for (int64_t number = 0; strayed && number < runs; ++number) find_offsets(context, number, unused.data(), true);
   }
 
  private:
-  std::optional<Run> locate(const EngineContext& context, int64_t number, int64_t* offsets, bool raise) const {
+  // Where a run starts: its line, and its first point there.
+  struct Start {
+    int64_t line;
+    int64_t point;
+  };
+  Start start_of(int64_t number) const {
     const int64_t line = quotient(number, runs_per_line_);
-    const int64_t first = (number - line * runs_per_line_) * run_length_;
-    const auto start = [&](const Dims& strides) { return offset_of(line, lines_, strides) + first * strides.back(); };
-    const Run run{std::min(run_length_, length_ - first),
-                  start(strides_[0]),
-                  strides_[0].back(),
-                  strides_[1].back(),
-                  offsets,
-                  shares_indices_};
-    const int64_t count = shares_indices_ ? 1 : run.count;
-    const int64_t origin = start(strides_[1]);
-    for (int64_t point = 0; point < count; ++point) offsets[point] = origin + point * run.indexed_step;
+    return {line, (number - line * runs_per_line_) * run_length_};
+  }
+  int64_t offset_at(Start start, const Dims& strides) const {
+    return offset_of(start.line, lines_, strides) + start.point * strides.back();
+  }
+
+  Run locate(int64_t number, const int64_t* offsets) const {
+    const Start start = start_of(number);
+    return {std::min(run_length_, length_ - start.point),
+            offset_at(start, strides_[0]),
+            strides_[0].back(),
+            strides_[1].back(),
+            offset_at(start, strides_[1]),
+            offsets,
+            shares_indices_};
+  }
+
+  // Whether all of the run's indices are in range.
+  bool find_offsets(const EngineContext& context, int64_t number, int64_t* offsets, bool raise) const {
+    const Start start = start_of(number);
+    const int64_t count = shares_indices_ ? 1 : std::min(run_length_, length_ - start.point);
+    const int64_t indexed_step = strides_[1].back();
+    for (int64_t point = 0; point < count; ++point) offsets[point] = point * indexed_step;
     for (size_t which = 0; which < indices_.size(); ++which) {
-      const int64_t* given = context.start<int64_t>(indices_[which]) + start(strides_[2 + which]);
+      const int64_t* given = context.start<int64_t>(indices_[which]) + offset_at(start, strides_[2 + which]);
       const int64_t given_step = strides_[2 + which].back();
       const int64_t limit = limits_[which];
       const int64_t step = index_steps_[which];
@@ -107,7 +133,7 @@ class IndexWalk {
       for (int64_t point = 0; point < count; ++point, given += given_step) {
         const int64_t index = *given < 0 ? *given + wrap : *given;
         if (index < 0 || index >= limit) {
-          if (!raise) return std::nullopt;
+          if (!raise) return false;
           throw Fault(
               FaultKind::kIndexOutOfRange,
               "index " + std::to_string(*given) + " is out of range for a dimension of size " + std::to_string(limit));
@@ -115,7 +141,7 @@ class IndexWalk {
         offsets[point] += index * step;
       }
     }
-    return run;
+    return true;
   }
 
   std::vector<isa::Operand> indices_;
@@ -127,6 +153,7 @@ class IndexWalk {
   int64_t length_ = 1;
   int64_t group_count_ = 1;  // Of the lines that differ in those first axes.
   bool shares_indices_ = false;
+  bool lines_share_indices_ = false;
   int64_t run_length_ = 1;
   int64_t runs_per_line_ = 1;
   int64_t run_bytes_ = 1;
@@ -135,14 +162,15 @@ class IndexWalk {
 using Move = void (*)(const Run& run, std::byte* plain, std::byte* indexed);
 
 template <class T>
-void read_run(const Run& run, std::byte* plain, std::byte* indexed) {
+void read_run(const Run& given, std::byte* plain, std::byte* indexed) {
+  const Run run = given;  // A copy that the stores below cannot change.
   T* to = reinterpret_cast<T*>(plain) + run.plain_offset;
   const T* from = reinterpret_cast<T*>(indexed);
   if (run.shares_indices) {
     return copy_tile(tile_of(from + run.indexed_offset(0), 0, run.indexed_step), tile_of(to, 0, run.plain_step), 1,
                      run.count, sizeof(T));
   }
-  for (int64_t point = 0; point < run.count; ++point) to[point * run.plain_step] = from[run.indexed_offsets[point]];
+  for (int64_t point = 0; point < run.count; ++point) to[point * run.plain_step] = from[run.indexed_offset(point)];
 }
 
 template <class T, T (*Combine)(T, T)>

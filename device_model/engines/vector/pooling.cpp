@@ -8,6 +8,9 @@
 namespace npu {
 namespace {
 
+// Pixels with fewer channels than this would leave most of each vector idle, so a run of them is taken as one row.
+constexpr int64_t kFewChannels = 8;
+
 // The pixels of one output row that one tap of the window reaches.
 struct TapRun {
   int64_t first;  // Output column.
@@ -44,8 +47,16 @@ void combine_row(const isa::Pool& pool, TileRoutine combine, const float* image,
   const float identity = pool.kind == PoolKind::kSum ? 0.0F : -INFINITY;
   copy_tile(tile_of(&identity, 0, 0), out, pool.out.sizes[2], channels, sizeof(float));
   for_each_tap(pool, image, y, [&](const TapRun& run) {
-    const std::array<Tile, 2> arguments{tile_of(out.row<float>(run.first), out.row_stride), run.pixels};
-    combine(arguments.data(), arguments[0], run.count, channels);
+    std::array<Tile, 2> arguments{tile_of(out.row<float>(run.first), out.row_stride), run.pixels};
+    if (channels >= kFewChannels || out.row_stride != channels) {
+      return combine(arguments.data(), arguments[0], run.count, channels);
+    }
+    if (run.pixels.row_stride != channels) {
+      thread_local Scratch scratch;
+      arguments[1] = tile_of(scratch.get<float>(run.count * channels), channels);
+      copy_tile(run.pixels, arguments[1], run.count, channels, sizeof(float));
+    }
+    combine(arguments.data(), arguments[0], 1, run.count * channels);
   });
 }
 

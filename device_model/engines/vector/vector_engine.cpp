@@ -1,6 +1,7 @@
 // The vector instruction: cuts its operands into blocks for the interpreter, and shares those between the threads.
 #include <algorithm>
 
+#include "device_model/engines/vector/short_rows.h"
 #include "device_model/engines/vector/staged_rows.h"
 #include "device_model/engines/vector/vector_interpreter.h"
 
@@ -91,13 +92,16 @@ Routine prepare_routine(const isa::Vector& instruction) {
   if (!reduces) coalesce_around(operands, 0);
   const int64_t row_rank = coalesce_around(operands, std::ssize(sizes) - (reduces ? shaped.row_rank : 1));
   const int64_t split = std::ssize(sizes) - row_rank;
+  if (reduces) {
+    shaped.row_rank = row_rank;
+    if (const std::optional<isa::Vector> unrolled = with_short_rows_unrolled(shaped)) return prepare_routine(*unrolled);
+  }
   const bool transposes = expose_transpose(operands, split);
   // Rows as short as an image's three colours would leave most of each vector idle.
   if (transposes && !reduces && sizes.back() < kShortRow && sizes[split - 1] > sizes.back()) {
     swap_axes(operands, split - 1, split);
   }
   if (reduces) {
-    shaped.row_rank = row_rank;
     if (std::optional<Routine> staged = prepare_staged_rows(shaped)) return std::move(*staged);
   } else {
     enlarge_blocks(operands);
