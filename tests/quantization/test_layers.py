@@ -50,8 +50,11 @@ def test_recurrent_weights_are_layers(model_of, load, error, kind):
         (lambda: nn.ConvTranspose2d(4, 6, (3, 4), (2, 3), (1, 0), (1, 2), groups=2), (2, 4, 5, 6)),
         (lambda: nn.ConvTranspose1d(4, 3, 3, 4, 2, 1, dilation=2), (2, 4, 7)),
         (lambda: nn.Conv3d(3, 4, 3, padding=1), (1, 3, 4, 5, 6)),
+        (lambda: nn.Conv3d(5, 5, 3, (1, 2, 1), 1, groups=5), (2, 5, 4, 5, 6)),
+        (lambda: nn.Conv3d(5, 5, (3, 1, 1), padding=(1, 0, 0), groups=5), (2, 5, 4, 5, 6)),
+        (lambda: nn.ConvTranspose3d(4, 3, 3, 2, 1), (1, 4, 3, 4, 5)),
     ],
-    ids=["transposed", "dilated", "volume"],
+    ids=["transposed", "dilated", "volume", "depthwise_volume", "through_time", "transposed_volume"],
 )
 @torch.no_grad()
 def test_any_convolution_runs_on_integers(load, error, layer, shape):

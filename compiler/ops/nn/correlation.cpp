@@ -10,7 +10,7 @@ namespace npu::compiler {
 namespace {
 
 // Each phase of a strided transpose is an instruction, so many of them are better done as one product.
-constexpr int64_t kMaxPhases = 16;
+constexpr int64_t kMaxPhases = 64;
 // With this many places in each image, a product for each image is deep enough, and saves copying the batch.
 constexpr int64_t kDeepImage = 512;
 
@@ -39,15 +39,30 @@ bool is_pointwise_on_planes(Value image, Value filters, const Windows& windows, 
          is_same(counts, spatial_shape(image)) && element_count(counts).example() >= kMinPlane;
 }
 
-// A volume is a batch of images, with the taps of its first axis among the channels.
+// A volume is a batch of images, with the taps of its first axis among the channels. A depthwise layer must keep its
+// channels apart, so there the taps go among the lines.
 Value correlate_volume(Value image, Value filters, const Windows& windows, const Shape& counts, int64_t groups) {
-  const Value slabs = permute(unfold_windows(image, {windows[0]}, {counts[0]}), {0, 3, 4, 5, 1, 2});
+  const Shape sides = spatial_shape(image);
+  const isa::WindowAxis point;
+  if (windows[1] == point && windows[2] == point && is_same(counts[1], sides[1]) && is_same(counts[2], sides[2])) {
+    const Value features = correlate(flatten(image, 3), flatten(filters, 3), {windows[0], point},
+                                     {counts[0], counts[1] * counts[2]}, groups);
+    return reshape(features, joined({image.size(0), filters.size(0)}, counts));
+  }
+  const int64_t taps = windows[0].size;
+  const isa::WindowAxis lines{windows[1].size * taps, windows[1].stride * taps, windows[1].padding * taps};
+  const bool among_lines = groups > 1 && groups == image.size(1) && windows[1].dilation == 1 &&
+                           std::max({lines.size, lines.stride, lines.padding}) <= isa::kMaxWindowValue;
+  const Value slabs = unfold_windows(image, {windows[0]}, {counts[0]});
+  const Size batch = image.size(0) * counts[0];
   const Value pixels =
-      reshape(slabs, {image.size(0) * counts[0], image.size(3), image.size(4), image.size(1) * windows[0].size});
+      among_lines ? reshape(permute(slabs, {0, 3, 4, 2, 5, 1}), {batch, sides[1] * taps, sides[2], image.size(1)})
+                  : reshape(permute(slabs, {0, 3, 4, 5, 1, 2}), {batch, sides[1], sides[2], image.size(1) * taps});
   const Value flat =
-      reshape(filters, {filters.size(0), filters.size(1) * filters.size(2), filters.size(3), filters.size(4)});
-  const Value features =
-      correlate(permute(pixels, {0, 3, 1, 2}), flat, {windows[1], windows[2]}, {counts[1], counts[2]}, groups);
+      among_lines ? reshape(transpose(filters, 2, 3), {filters.size(0), 1, lines.size, filters.size(4)})
+                  : reshape(filters, {filters.size(0), filters.size(1) * taps, filters.size(3), filters.size(4)});
+  const Value features = correlate(permute(pixels, {0, 3, 1, 2}), flat, {among_lines ? lines : windows[1], windows[2]},
+                                   {counts[1], counts[2]}, groups);
   return transpose(reshape(features, {image.size(0), counts[0], filters.size(0), counts[1], counts[2]}), 1, 2);
 }
 
@@ -76,43 +91,75 @@ struct Phase {
 };
 
 // The filters for one phase, flipped and with their two kinds of channel swapped.
-Value phase_filters(Value filters, int64_t groups, const Phase& y, const Phase& x) {
+Value phase_filters(Value filters, int64_t groups, const std::vector<Phase>& phases) {
+  const int64_t rank = std::ssize(phases);
   const Size per_group = filters.size(0) / groups;
-  Value taps = reshape(filters, {1, 1, groups, per_group, filters.size(1), filters.size(2), filters.size(3)});
-  if (y.window.size * x.window.size == 1) {
-    taps = pick(pick(taps, 6, x.last_tap), 5, y.last_tap);
+  Value taps = reshape(
+      filters, joined(joined(Shape(rank, 1), Shape{groups, per_group, filters.size(1)}), spatial_shape(filters)));
+  Shape shape{groups * filters.size(1), per_group};
+  for (const Phase& phase : phases) shape.push_back(phase.window.size);
+  if (element_count(ShapeView(shape).subspan(2)) == 1) {
+    for (const Phase& phase : phases) taps = pick(taps, rank + 3, phase.last_tap);
   } else {
-    Graph& graph = filters.graph();
-    taps = gather(taps, {with_trailing_axes(y.taps(graph), 4), with_trailing_axes(x.taps(graph), 3)}, false);
+    std::vector<Value> indices;
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      indices.push_back(with_trailing_axes(phases[axis].taps(filters.graph()), rank + 2 - axis));
+    }
+    taps = gather(taps, indices, false);
   }
-  return reshape(permute(taps, {2, 4, 3, 0, 1}), {groups * filters.size(1), per_group, y.window.size, x.window.size});
+  return reshape(permute(taps, joined({rank, rank + 2, rank + 1}, axis_range(0, rank))), shape);
+}
+
+Dims strides_of(const Windows& windows) {
+  Dims strides;
+  for (const isa::WindowAxis& window : windows) strides.push_back(window.stride);
+  return strides;
 }
 
 // Each phase of the stride is a dense correlation, so no product is wasted on zeros.
 Value spread_by_phases(Value features, Value filters, const Windows& windows, const Shape& sizes, int64_t groups) {
-  const Shape counts{ceil_div(sizes[0], windows[0].stride), ceil_div(sizes[1], windows[1].stride)};
-  const Size batch = features.size(0);
+  const int64_t rank = std::ssize(windows);
   const Size channels = filters.size(1) * groups;
-  const Shape piece_shape{batch, counts[0], 1, counts[1], 1, channels};
+  Shape counts;
+  // Of the image with its channels last: as one phase, as all of them, and with those interleaved.
+  Shape piece_shape{features.size(0)};
+  Shape phased_shape = piece_shape;
+  Shape whole_shape = piece_shape;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    counts.push_back(ceil_div(sizes[axis], windows[axis].stride));
+    piece_shape = joined(piece_shape, Shape{counts[axis], 1});
+    phased_shape = joined(phased_shape, Shape{counts[axis], windows[axis].stride});
+    whole_shape.push_back(counts[axis] * windows[axis].stride);
+  }
+  for (Shape* shape : {&piece_shape, &phased_shape, &whole_shape}) shape->push_back(channels);
+
   op::Assemble interleave;
   std::vector<Value> pieces;
-  for (int64_t down = 0; down < windows[0].stride; ++down) {
-    for (int64_t across = 0; across < windows[1].stride; ++across) {
-      const std::optional<Phase> y = Phase::of(windows[0], down);
-      const std::optional<Phase> x = Phase::of(windows[1], across);
-      Value piece = zeros(features.graph(), DType::kF32, piece_shape);
-      if (y && x) {
-        piece = correlate(features, phase_filters(filters, groups, *y, *x), {y->window, x->window}, counts, groups);
-        piece = reshape(permute(piece, {0, 2, 3, 1}), piece_shape);
+  const int64_t piece_count = element_count(strides_of(windows));
+  for (int64_t number = 0; number < piece_count; ++number) {
+    auto& start = interleave.starts.emplace_back(piece_shape.size());
+    std::vector<Phase> phases;
+    Windows reaches;
+    for (int64_t axis = 0, later = piece_count; axis < rank; ++axis) {
+      later /= windows[axis].stride;
+      const int64_t place = number / later % windows[axis].stride;
+      start[2 + 2 * axis] = place;
+      if (const std::optional<Phase> phase = Phase::of(windows[axis], place)) {
+        phases.push_back(*phase);
+        reaches.push_back(phase->window);
       }
-      pieces.push_back(piece);
-      interleave.starts.push_back({0, 0, down, 0, across, 0});
     }
+    if (std::ssize(phases) < rank) {
+      pieces.push_back(zeros(features.graph(), DType::kF32, piece_shape));
+      continue;
+    }
+    const Value piece = correlate(features, phase_filters(filters, groups, phases), reaches, counts, groups);
+    pieces.push_back(reshape(permute(piece, joined(joined({0}, axis_range(2, 2 + rank)), Dims{1})), piece_shape));
   }
-  const Shape shape{batch, counts[0], windows[0].stride, counts[1], windows[1].stride, channels};
-  Value image = pieces.size() == 1 ? pieces[0] : emit(features.graph(), interleave, DType::kF32, shape, pieces);
-  image = reshape(image, {batch, shape[1] * shape[2], shape[3] * shape[4], channels});
-  return permute(slice(slice(image, 1, 0, sizes[0]), 2, 0, sizes[1]), {0, 3, 1, 2});
+  Value image = pieces.size() == 1 ? pieces[0] : emit(features.graph(), interleave, DType::kF32, phased_shape, pieces);
+  image = reshape(image, whole_shape);
+  for (int64_t axis = 0; axis < rank; ++axis) image = slice(image, 1 + axis, 0, sizes[axis]);
+  return permute(image, joined({0, rank + 1}, axis_range(1, 1 + rank)));
 }
 
 }  // namespace
@@ -151,7 +198,7 @@ Value spread_features(Value features, Value filters, const Windows& windows, con
         spread_features(unsqueeze(features, 2), unsqueeze(filters, 2), {{}, windows[0]}, {1, sizes[0]}, groups);
     return pick(row, 2, 0);
   }
-  if (is_matrix_type(features.dtype()) && windows.size() == 2 && windows[0].stride * windows[1].stride <= kMaxPhases) {
+  if (is_matrix_type(features.dtype()) && windows.size() <= 3 && element_count(strides_of(windows)) <= kMaxPhases) {
     return spread_by_phases(features, filters, windows, sizes, groups);
   }
   NPU_SUPPORTS(is_float(features.dtype()), "the convolution is transposed and has integers");

@@ -93,28 +93,34 @@ Results locate_maxima(Value self, Value image, const std::function<Bins(int64_t)
   return {batched_like(self, reshape(convert(best, image.dtype()), shape)), batched_like(self, reshape(where, shape))};
 }
 
-// Each plane of a volume is pooled as an image, and then each line through the planes.
+// Each plane of a volume is pooled as an image, which gives [N, C, planes, places].
+Value pool_planes(PoolKind kind, Value image, const Windows& windows, const Shape& counts) {
+  const Shape shape = image.shape();
+  const Value planes = reshape(transpose(image, 1, 2), {shape[0] * shape[2], shape[1], shape[3], shape[4]});
+  const Value pooled = pool(kind, planes, {windows[1], windows[2]}, counts[1], counts[2]);
+  return transpose(reshape(pooled, {shape[0], shape[2], shape[1], counts[1] * counts[2]}), 1, 2);
+}
+
+// And then each line through the planes.
+Value pool_lines(PoolKind kind, Value planes, const Windows& windows, const Shape& counts) {
+  return reshape(pool(kind, planes, {windows[0], {}}, counts[0], planes.size(3)),
+                 joined({planes.size(0), planes.size(1)}, counts));
+}
+
+Value sum_windows(Value image, const Windows& windows, const Shape& counts) {
+  if (windows.size() == 2) return pool(PoolKind::kSum, image, {windows[0], windows[1]}, counts[0], counts[1]);
+  return pool_lines(PoolKind::kSum, pool_planes(PoolKind::kSum, image, windows, counts), windows, counts);
+}
+
 Results locate_volume_maxima(Value self, const Pooling& pooling) {
-  const Value image = pooling.image;
-  const Windows& windows = pooling.windows;
-  const Shape& counts = pooling.counts;
-  const Size batch = image.size(0);
-  const Size channels = image.size(1);
-  const Size places = counts[1] * counts[2];
-  const Value planes = reshape(transpose(image, 1, 2), {batch * image.size(2), channels, image.size(3), image.size(4)});
-  const auto in_planes = [&](PoolKind kind) {
-    const Value pooled = pool(kind, planes, {windows[1], windows[2]}, counts[1], counts[2]);
-    return transpose(reshape(pooled, {batch, image.size(2), channels, places}), 1, 2);
-  };
-  const Value lines = in_planes(PoolKind::kMax);
-  const auto in_lines = [&](PoolKind kind) {
-    return flatten(pool(kind, lines, {windows[0], {}}, counts[0], places), 2);
-  };
-  const Value chosen = in_lines(PoolKind::kArgmax);
-  const Value where = chosen / places * (image.size(3) * image.size(4)) +
-                      take_elements(flatten(in_planes(PoolKind::kArgmax), 2), 2, chosen);
-  const auto as_result = [&](Value x) { return batched_like(self, reshape(x, joined({batch, channels}, counts))); };
-  return {as_result(convert(in_lines(PoolKind::kMax), self.dtype())), as_result(where)};
+  const auto& [image, windows, counts] = pooling;
+  const Value planes = pool_planes(PoolKind::kMax, image, windows, counts);
+  const Value chosen = pool_lines(PoolKind::kArgmax, planes, windows, counts);
+  const Value in_plane =
+      take_elements(flatten(pool_planes(PoolKind::kArgmax, image, windows, counts), 2), 2, flatten(chosen, 2));
+  const Value where = chosen / planes.size(3) * (image.size(3) * image.size(4)) + reshape(in_plane, chosen.shape());
+  return {batched_like(self, convert(pool_lines(PoolKind::kMax, planes, windows, counts), self.dtype())),
+          batched_like(self, where)};
 }
 
 Results max_pool(const Call& call, int64_t rank) {
@@ -207,8 +213,9 @@ Value average_pool(const Call& call, int64_t rank, size_t first) {
   if (first == 1) {
     return convert(reshape(adjoint(average, pooling.image.shape(), widen(call.tensor(0))), self.shape()), self.dtype());
   }
-  if (!pooling.fits_engine()) return convert(average(widen(pooling.image)), self.dtype());
-  return batched_like(self, convert(pooling.run(PoolKind::kSum) / divisor, self.dtype()));
+  if (!is_matrix_type(self.dtype())) return convert(average(widen(pooling.image)), self.dtype());
+  const Value sums = sum_windows(pooling.image, pooling.windows, pooling.counts);
+  return batched_like(self, convert(sums / divisor, self.dtype()));
 }
 
 Value average_adaptively(Value x, const Shape& counts) {
@@ -227,13 +234,13 @@ Value adaptive_average_pool(const Call& call, int64_t rank) {
   const Value result = [&] {
     if (element_count(shape) == 0) return zeros(call.graph, image.dtype(), shape);
     const Shape sides = spatial_shape(image);
-    if (rank != 2 || !is_fixed(sides) || sides[0] % bins[0] != 0 || sides[1] % bins[1] != 0 ||
-        image.dtype() == DType::kF64) {
-      return average_adaptively(widen(image), bins);
+    Windows windows;
+    for (int64_t axis = 0; axis < rank && is_fixed(sides) && sides[axis] % bins[axis] == 0; ++axis) {
+      const int64_t size = (sides[axis] / bins[axis]).fixed();
+      windows.push_back({size, size});
     }
-    const int64_t rows = (sides[0] / bins[0]).fixed();
-    const int64_t columns = (sides[1] / bins[1]).fixed();
-    return pool(PoolKind::kSum, image, {{rows, rows}, {columns, columns}}, bins[0], bins[1]) / (rows * columns);
+    if (std::ssize(windows) < rank || image.dtype() == DType::kF64) return average_adaptively(widen(image), bins);
+    return sum_windows(image, windows, bins) / (element_count(sides) / element_count(bins)).fixed();
   }();
   return batched_like(call.tensor(0), convert(result, image.dtype()));
 }

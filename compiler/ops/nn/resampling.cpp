@@ -115,8 +115,13 @@ struct Method {
     const Shape sizes = call.sizes(1);
     NPU_CHECK(std::ssize(sizes) == rank && x.rank() == rank + 2 && x.size(1) > 0, "expected a non-empty ", rank + 2,
               "-D input and ", rank, " output sizes, but got ", to_string(x.shape()), " and ", to_string(sizes));
-    // The innermost axis moves single elements, so it goes first, while there are fewest.
+    // The innermost axis moves single elements, so it goes when there are fewest: after the axes that shrink, and
+    // before those that grow.
+    Dims order;
     for (int64_t axis = rank - 1; axis >= 0; --axis) {
+      order.insert(sizes[axis].example() < x.size(2 + axis).example() ? order.begin() : order.end(), axis);
+    }
+    for (const int64_t axis : order) {
       NPU_CHECK(x.size(2 + axis) > 0 && sizes[axis] > 0, "Input and output sizes should be greater than 0, but got ",
                 to_string(x.shape()), " and ", to_string(sizes));
       const size_t scale = first + axis + (interpolates ? 1 : 0);
