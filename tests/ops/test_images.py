@@ -86,6 +86,35 @@ def test_resizing(parity, kind):
     parity(apply, IMAGES[kind]())
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_compiled_resizing_has_the_bits_of_eager_mode(mode, dtype):
+    def apply(x):
+        return (
+            F.interpolate(x, scale_factor=3, mode="bilinear"),
+            F.interpolate(x, (7, 20), mode="bicubic", align_corners=True),
+            F.interpolate(x[:, :, 0], 17, mode="linear"),
+            F.interpolate(x[None], (4, 13, 5), mode="trilinear"),
+        )
+
+    torch.compiler.reset()
+    compiled = torch.compile(apply, backend="npu", fullgraph=True)
+    with mode():
+        for batch in (2, 3, 5):  # The second makes it a symbol.
+            x = torch.randn(batch, 6, 11, 12).to("npu", dtype)
+            torch.testing.assert_close(compiled(x), apply(x), rtol=0, atol=0)
+
+
+def test_compiled_resizing_keeps_tangents_and_gradients(compiled_parity):
+    def resize(x):
+        return F.interpolate(x, scale_factor=2, mode="bilinear")
+
+    def apply(x):
+        return torch.func.jvp(resize, (x,), (x * x,)), torch.func.grad(lambda x: resize(x).square().sum())(x)
+
+    compiled_parity(apply, IMAGES["contiguous"]())
+
+
 BAD_CALLS = {
     "channels": lambda x: F.conv2d(x, x[:, :3]),
     "large_kernel": lambda x: F.conv2d(x[:, :, :2], x),

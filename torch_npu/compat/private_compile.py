@@ -27,6 +27,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import FloorDiv
 
 from torch_npu import _C
+from torch_npu.compat.private_resizes import keeping_resizes_whole
 
 __all__ = ["AtenOp", "DispatchMode", "FloorDiv", "UserError"]
 
@@ -187,5 +188,5 @@ def through_aot_autograd(
         decompositions=dict(decompositions or {}),
     )
     # Despite its owner, this setting is what stops FX from removing a draw whose result is unused.
-    with inductor_config.patch(fallback_random=True):
+    with inductor_config.patch(fallback_random=True), keeping_resizes_whole():
         return backend(module, example_inputs)
