@@ -224,6 +224,23 @@ TEST(Convolution, DepthwiseTilesOfEveryShapeSumInOrder) {
   }
 }
 
+TEST(Convolution, FewFiltersSumInOrder) {
+  for (int seed = 0; seed < 120 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 7 == 0) bench.use_special_values();
+    const isa::WindowAxis down{bench.pick({1, 3, 3, 5}), bench.pick({1, 1, 2}), bench.between(0, 6)};
+    const isa::WindowAxis across{bench.between(1, 4), bench.pick({1, 1, 2, 3}), bench.pick({0, 1, 2, 40}),
+                                 bench.pick({1, 1, 2})};
+    const int64_t groups = bench.between(0, 3);
+    const int64_t channels = groups == 0 ? bench.between(1, 4) : groups * bench.pick({1, 2, 5});
+    const Dims image = seed % 10 == 0
+                           ? Dims{1, 4, 600, channels}
+                           : Dims{bench.between(1, 2), bench.pick({1, 7, 20}), bench.between(12, 45), channels};
+    check_convolution(bench, {image, {down, across}, groups, bench.between(1, 4)},
+                      bench.pick({Ending::kStore, Ending::kRandom, Ending::kInPlace}));
+  }
+}
+
 TEST(Convolution, BlockingNeverChangesAResult) {
   constexpr isa::WindowAxis kThree{3, 1, 1, 1};
   const std::vector<ConvolutionShape> shapes{
@@ -233,7 +250,8 @@ TEST(Convolution, BlockingNeverChangesAResult) {
       {{1, 20, 130, 3}, {{16, 16}, {16, 16}}, 1, 17},      // Blocks of whole lines of the window.
       {{2, 9, 30, 6}, {}, 2, 20},                          // Pixels that are rows of a matrix.
       {{1, 6, 7, 8}, {kThree, kThree}, 1, 300},            // Several blocks of columns.
-      {{1, 21, 22, 300}, {kThree, kThree}, 0, 0},          // The same, depthwise.
+      {{1, 11, 70, 60}, {kThree, kThree}, 1, 3},           // Few filters, on blocks of a few short lines.
+      {{1, 21, 22, 300}, {kThree, kThree}, 0, 0},          // Several blocks of columns, depthwise.
       {{1, 28, 33, 19}, {{27, 1, 1}, {27, 1, 1}}, 0, 0}};  // More taps than one block holds.
   for (int seed = 0; seed < 2 * std::ssize(shapes) && !HasFailure(); ++seed) {
     Workbench bench(seed);

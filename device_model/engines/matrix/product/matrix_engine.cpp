@@ -4,6 +4,7 @@
 #include "device_model/engines/host/panels.h"
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/matrix/depthwise.h"
+#include "device_model/engines/matrix/narrow_convolution.h"
 #include "device_model/engines/matrix/product/half_panels.h"
 #include "device_model/engines/matrix/product/skipping_product.h"
 
@@ -237,6 +238,7 @@ Routine prepare_routine(const isa::ScaledMatmul& instruction) {
 }
 
 Routine prepare_routine(const isa::Convolution& instruction) {
+  if (std::optional<Routine> narrow = prepare_narrow_convolution(instruction)) return std::move(*narrow);
   if (std::optional<Routine> depthwise = prepare_depthwise(instruction)) return std::move(*depthwise);
   if (std::optional<isa::Operand> pixels = as_matrix(instruction)) {
     return prepare_product(instruction, MatrixRows(std::move(*pixels)));
