@@ -224,6 +224,16 @@ TEST(Convolution, DepthwiseTilesOfEveryShapeSumInOrder) {
   }
 }
 
+TEST(Convolution, DepthwiseTilesOfOblongWindowsSumInOrder) {
+  for (int seed = 0; seed < 64 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const isa::WindowAxis down{bench.pick({1, 5, 9, 25, 49}), bench.pick({1, 3, 6}), bench.between(0, 10)};
+    const isa::WindowAxis across{1 + seed % 4 * 2, 1 + seed / 4 % 2, bench.between(0, 3)};
+    const Dims image{bench.between(1, 2), bench.between(1, 30), bench.between(8, 36), bench.between(5, 35)};
+    check_convolution(bench, {image, {down, across}, 0, 0}, bench.pick({Ending::kStore, Ending::kRandom}), {1});
+  }
+}
+
 TEST(Convolution, FewFiltersSumInOrder) {
   for (int seed = 0; seed < 120 && !HasFailure(); ++seed) {
     Workbench bench(seed);

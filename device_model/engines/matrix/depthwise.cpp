@@ -22,6 +22,7 @@ constexpr int64_t kEpilogueLineSums = 1024;
 constexpr int64_t kMinDepthwiseProducts = 64 << 10;
 // With fewer bands of lines than this for each thread, the threads share out the channels.
 constexpr int64_t kFewBands = 3;
+constexpr int64_t kMostTilePixels = 512;  // That one tile reads.
 
 alignas(64) constexpr std::array<float, kMaxChannels> kPaddingPixel{};
 
@@ -32,11 +33,17 @@ class TiledDepthwise {
         epilogue_(convolution.epilogue, convolution.inputs, convolution.outputs),
         shape_(shape),
         channels_(convolution.image.sizes[3]) {
-    for (shape.lines = 1; shape.lines <= 2; ++shape.lines) kernels_[shape.lines - 1] = depthwise_tile(shape, channels_);
+    const auto& [y, x] = convolution.window;
+    const int most_lines = y.size == x.size && y.stride == x.stride ? 2 : 1;
+    for (shape.lines = 1; shape.lines <= most_lines; ++shape.lines) kernels_[shape.lines - 1] = depthwise_tile(shape);
     shape_.lines = kernels_[1] != nullptr ? 2 : 1;
+    lines_read_ = (shape_.lines - 1) * y.stride + y.size;
   }
 
-  bool is_possible() const { return kernels_[0] != nullptr && epilogue_.treats_rows_alike(); }
+  bool is_possible() const {
+    return kernels_[0] != nullptr && lines_read_ * shape_.width_read() <= kMostTilePixels &&
+           epilogue_.treats_rows_alike();
+  }
 
   void operator()(const EngineContext& context) const {
     const int64_t image_bands = ceil_div(convolution_.out_height, shape_.lines);
@@ -65,7 +72,7 @@ class TiledDepthwise {
     int64_t channel;
     int64_t channels;
   };
-  using Pixels = std::array<const float*, size_t{kLargestDepthwise.lines_read()} * kLargestDepthwise.width_read()>;
+  using Pixels = std::array<const float*, kMostTilePixels>;
 
   // For the tile whose first window starts at this pixel of the image.
   void point(const float* image, int64_t top, int64_t left, Pixels& pixels) const {
@@ -75,8 +82,8 @@ class TiledDepthwise {
     const int64_t first = std::clamp<int64_t>(-left, 0, width);
     const int64_t end = std::min(sizes[2] - left, width);
     const int64_t pixel_stride = strides[2];
-    std::fill_n(pixels.data(), shape_.lines_read() * width, kPaddingPixel.data());
-    for (int64_t y = std::max<int64_t>(top, 0); y < std::min(top + shape_.lines_read(), sizes[1]); ++y) {
+    std::fill_n(pixels.data(), lines_read_ * width, kPaddingPixel.data());
+    for (int64_t y = std::max<int64_t>(top, 0); y < std::min(top + lines_read_, sizes[1]); ++y) {
       const float* const line = image + y * strides[1];
       for (int64_t x = first; x < end; ++x) pixels[(y - top) * width + x] = line + (left + x) * pixel_stride;
     }
@@ -93,6 +100,7 @@ class TiledDepthwise {
     simd::DepthwiseTile tile{
         .pixels = pixels.data(),
         .channels = band.channels,
+        .window_lines = convolution_.window.y.size,
         .panels = context.start<float>(convolution_.weights) + band.channel / kPanelColumns * panel_stride,
         .panel_stride = panel_stride,
         .steps = epilogue_.bind(context, 0, row, band.channel, steps)};
@@ -105,7 +113,7 @@ class TiledDepthwise {
 
     const float* const start = context.start<float>(image) + band.image * image.strides[0] + band.channel;
     const int64_t top = convolution_.window.y.source(band.line, 0);
-    const bool has_inner_lines = top >= 0 && top + shape_.lines_read() <= image.sizes[1];
+    const bool has_inner_lines = top >= 0 && top + lines_read_ <= image.sizes[1];
     bool was_inside = false;
     for (int64_t begin = 0; begin < out_width; begin += run_width) {
       const int64_t end = std::min(begin + run_width, out_width);
@@ -133,6 +141,7 @@ class TiledDepthwise {
   Epilogue epilogue_;
   simd::DepthwiseShape shape_;
   int64_t channels_;
+  int64_t lines_read_ = 0;                    // By one tile.
   std::array<simd::Depthwise, 2> kernels_{};  // For one line, and for two.
 };
 
@@ -141,9 +150,8 @@ class TiledDepthwise {
 std::optional<Routine> prepare_depthwise(const isa::Convolution& convolution) {
   const auto [y, x] = convolution.window;
   // A narrow image would leave most of a tile empty.
-  if (!convolution.depthwise || convolution.weights.dtype != DType::kF32 || y.size != x.size || y.stride != x.stride ||
-      y.dilation != 1 || x.dilation != 1 || x.size > kLargestDepthwise.size || x.stride > kLargestDepthwise.stride ||
-      convolution.out_width < 4) {
+  if (!convolution.depthwise || convolution.weights.dtype != DType::kF32 || y.dilation != 1 || x.dilation != 1 ||
+      x.size > kLargestDepthwise.size || x.stride > kLargestDepthwise.stride || convolution.out_width < 4) {
     return std::nullopt;
   }
   const int width = round_up(convolution.out_width, 7) < round_up(convolution.out_width, 8) ? 7 : 8;

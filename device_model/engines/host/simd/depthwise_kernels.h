@@ -1,4 +1,4 @@
-// Depthwise convolution of floats by square windows. Each pixel is loaded once for a whole tile of the result.
+// Depthwise convolution of floats by small windows. Each pixel is loaded once for a whole tile of the result.
 #pragma once
 
 #include "device_model/engines/host/simd/kernels.h"
@@ -6,12 +6,11 @@
 namespace npu::simd {
 
 struct DepthwiseShape {
-  int size = 0;  // Of the window, along both axes, as the next is.
+  int size = 0;  // Of the window along a line, as the next is. A tile of two lines needs the same across them.
   int stride = 0;
   int lines = 0;  // Of the tile's results, as the next is.
   int width = 0;
 
-  constexpr int lines_read() const { return (lines - 1) * stride + size; }
   constexpr int width_read() const { return (width - 1) * stride + size; }
 };
 inline constexpr DepthwiseShape kLargestDepthwise{7, 2, 2, 8};
@@ -21,6 +20,7 @@ struct DepthwiseTile {
   const float* const* pixels = nullptr;
   int64_t offset = 0;
   int64_t channels = 0;
+  int64_t window_lines = 0;
   const float* panels = nullptr;
   int64_t panel_stride = 0;
   std::span<const OutputStep> steps;  // Their data is the same for every pixel.
@@ -30,8 +30,8 @@ struct DepthwiseTile {
   int64_t line_stride = 0;
 };
 
-// Null if the target has none for this shape and number of channels. The widths are 7 and 8.
+// Null if the target has none for this shape. The widths are 7 and 8.
 using Depthwise = void (*)(const DepthwiseTile& tile);
-Depthwise depthwise_tile(DepthwiseShape shape, int64_t channels);
+Depthwise depthwise_tile(DepthwiseShape shape);
 
 }  // namespace npu::simd
