@@ -77,8 +77,10 @@ ProgramBuilder rescaling(Workbench& bench, const Dims& sizes) {
   };
   const int64_t sums = bench.one_in(4) ? corrected_product(bench, epilogue, sizes) : epilogue.add({kProduct, kI32});
   int64_t value = combined(kMul, epilogue.add({kConvert, kF32, {sums}}), load(kF32));
+  const int64_t scaled = value;
   if (bench.one_in(4)) value = combined(kMul, value, epilogue.load(bench.input(kF32, sizes, {0, {rank - 1}})));
   for (int64_t count = bench.between(0, 2); count > 0; --count) value = combined(kAdd, value, load(kF32));
+  if (bench.one_in(4)) value = epilogue.apply(kMul, {value, perhaps(bench.one_in(4) ? scaled : value, kMax, {0})});
   if (bench.one_in(2)) {
     const int64_t codes = epilogue.add({kConvert, kF32, {load(bench.pick({kU8, kI8}))}});
     value = combined(kAdd, value, perhaps(perhaps(codes, kSub, {3, -128, 77, 0.1}), kMul, {0.3, 900}));

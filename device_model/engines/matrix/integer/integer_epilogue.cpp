@@ -52,19 +52,23 @@ bool may_fault(const isa::Step& step) {
          (step.dtype == DType::kI64 && form_of(step.op) == VectorForm::kBinary && step.op != kSub && step.op != kMul);
 }
 
+// Rewrites the program to take that step's value as the product, unless it also reads the product in another way.
+bool start_from(isa::VectorProgram& program, int64_t index) {
+  isa::VectorProgram rest = program;
+  rest[index] = {kConstant, program[index].dtype};
+  if (std::ranges::count(without_unused_steps(rest), kProduct, &isa::Step::op) > 0) return false;
+  rest[index].op = kProduct;
+  program = without_unused_steps(rest);
+  return true;
+}
+
 // Rewrites the program to start from the corrected product, if it reads the product in no other way.
 std::optional<IntegerEpilogue::Correction> take_correction(isa::VectorProgram& program,
                                                            std::span<const isa::Operand> inputs) {
   if (std::ranges::any_of(program, may_fault)) return std::nullopt;
   for (int64_t index = 0; index < std::ssize(program); ++index) {
     const auto correction = as_correction({program, inputs, index});
-    if (!correction) continue;
-    isa::VectorProgram rest = program;
-    rest[index] = {kConstant, DType::kI32};
-    if (std::ranges::count(without_unused_steps(rest), kProduct, &isa::Step::op) > 0) return std::nullopt;
-    rest[index].op = kProduct;
-    program = without_unused_steps(rest);
-    return correction;
+    if (correction) return start_from(program, index) ? correction : std::nullopt;
   }
   return std::nullopt;
 }
@@ -105,6 +109,17 @@ std::optional<IntegerEpilogue::Usual> with_scaling(IntegerEpilogue::Usual usual,
       value.take_with(kMul, [&](const Backtrack& scales) { return is_dense_load(scales, usual.scales); }) &&
       value.take(kConvert) && value.step().op == kProduct;
   return fits ? std::optional(usual) : std::nullopt;
+}
+
+// Rewrites the program to start from the scaled sums, with as many of their addends as it can.
+std::optional<IntegerEpilogue::Usual> take_scaling(isa::VectorProgram& program, std::span<const isa::Operand> inputs,
+                                                   bool has_columns) {
+  if (std::ranges::any_of(program, may_fault)) return std::nullopt;
+  for (int64_t index = std::ssize(program); index-- > 0;) {
+    const auto scaling = with_scaling({}, {program, inputs, index}, has_columns);
+    if (scaling && start_from(program, index)) return scaling;
+  }
+  return std::nullopt;
 }
 
 std::optional<IntegerEpilogue::Usual> as_usual(const isa::VectorProgram& program, std::span<const isa::Operand> inputs,
@@ -155,7 +170,9 @@ IntegerEpilogue::IntegerEpilogue(isa::VectorProgram program, const std::vector<i
     : group_rows_(outputs[0].sizes[outputs[0].rank() - 2]),
       correction_(take_correction(program, inputs)),
       usual_(as_usual(program, inputs, outputs, early_)) {
-  if (!usual_) interpreter_.emplace(program, inputs, outputs, 1);
+  if (usual_) return;
+  scaling_ = take_scaling(program, inputs, outputs[0].sizes.back() > 1);
+  interpreter_.emplace(program, inputs, outputs, 1);
 }
 
 void IntegerEpilogue::run(const EngineContext& context, int64_t group, int64_t row, int64_t rows, int64_t column,
@@ -174,10 +191,6 @@ void IntegerEpilogue::run(const EngineContext& context, int64_t group, int64_t r
     of_rows.row_stride *= 2;
     subtract_outer_(sums, rows, columns, of_rows, of_columns);
   }
-  if (!usual_) {
-    return interpreter_->run(context, {group * group_rows_ + row, rows, column, columns},
-                             tile_of(sums, round_up(columns, isa::kPanelColumns)));
-  }
   const auto bound = [&](const Usual& usual) {
     simd::Rescaling formula = usual.formula;
     formula.scales = block_of(usual.scales);
@@ -187,6 +200,16 @@ void IntegerEpilogue::run(const EngineContext& context, int64_t group, int64_t r
     formula.out = block_of(usual.out);
     return formula;
   };
+  if (!usual_) {
+    Tile product = tile_of(sums, round_up(columns, isa::kPanelColumns));
+    if (scaling_) {
+      thread_local Scratch scratch;
+      simd::Rescaling formula = bound(*scaling_);
+      formula.out = product = tile_of(scratch.get<float>(rows * columns), columns);
+      rescale_(formula, sums, rows, columns);
+    }
+    return interpreter_->run(context, {group * group_rows_ + row, rows, column, columns}, product);
+  }
   simd::Rescaling formula = bound(*usual_);
   if (early_) formula.scales = round_early(*early_, bound(early_->first), rescale_, sums, rows, columns);
   rescale_(formula, sums, rows, columns);

@@ -5,8 +5,8 @@
 
 namespace npu {
 
-// The epilogue of an integer product. The usual one, simd::Rescaling, runs in one pass. Others are interpreted.
-// Either may begin by taking out a zero point that is only known at run time.
+// The epilogue of an integer product. The usual one, simd::Rescaling, runs in one pass. Others are interpreted, after
+// such a pass for their scales and addends. Either may begin by taking out a zero point that is only known at run time.
 class IntegerEpilogue {
  public:
   // The operands are matrices, with or without an axis of groups before.
@@ -53,6 +53,7 @@ class IntegerEpilogue {
   std::optional<Correction> correction_;
   std::optional<EarlyRounding> early_;
   std::optional<Usual> usual_;
+  std::optional<Usual> scaling_;  // It has no output of its own, and gives the interpreter its product.
   std::optional<VectorInterpreter> interpreter_;
   simd::SubtractOuter subtract_outer_ = simd::subtract_outer();
   simd::Rescale rescale_ = simd::rescale();
