@@ -54,16 +54,18 @@ TEST(VectorEngine, ManyShortRowsReduceInTheStatedOrder) {
 }
 
 TEST(VectorEngine, ASoftmaxOverPlanesMayReplaceThem) {
-  for (const int64_t planes : {2, 5, 19, 32}) {
+  for (const int64_t planes : {1, 2, 5, 19, 32}) {
     Workbench bench(planes);
     Operand image = bench.output(kF32, {301, planes}, kContiguous);
     image.strides = {1, 301};
     ProgramBuilder program;
     const int64_t x = program.load(image);
-    const int64_t shifted = program.apply(kSub, {x, program.apply(kReduceMax, {x})});
+    const int64_t greatest = program.apply(kReduceMax, {x});
+    const int64_t shifted = program.apply(kSub, {x, greatest});
     const int64_t total = program.apply(kReduceSum, {shifted});
     program.store(total, bench.output(kF32, image.sizes, {.repeated_axes = {1}}));
     program.store(program.apply(kDiv, {shifted, total}), image);
+    program.store(greatest, bench.output(kF32, image.sizes, {.repeated_axes = {1}}));
     check_vector(bench, program, 1);
   }
 }

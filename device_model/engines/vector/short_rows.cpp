@@ -121,7 +121,8 @@ std::optional<isa::Vector> with_short_rows_unrolled(const isa::Vector& instructi
   const bool is_interleaved = sizes[split - 1] >= columns &&
                               std::ranges::all_of(instruction.inputs, has_rows_side_by_side) &&
                               std::ranges::all_of(instruction.outputs, has_rows_side_by_side);
-  if (columns > (is_interleaved ? isa::kReductionLanes : kLongestDenseRow) ||
+  // The maximum of one column would be its input, in place, which a store may overwrite while it is still needed.
+  if (columns == 1 || columns > (is_interleaved ? isa::kReductionLanes : kLongestDenseRow) ||
       element_count(sizes.first(split)) < kFewestUnrolledRows ||
       columns * std::ssize(instruction.program) > int64_t{isa::kMaxSteps}) {
     return std::nullopt;
