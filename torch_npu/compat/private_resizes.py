@@ -30,7 +30,7 @@ def _resize(
     needs_gradient = image.requires_grad and torch.is_grad_enabled()
     is_fixed = all(type(each) in (int, float) for each in (*sides, *(sizes or ()), *(scales or ())))
     if image.device.type == "npu" and image.dtype in _DTYPES and is_fixed and not needs_gradient:
-        wanted = sizes or [side * scale for side, scale in zip(sides, scales or (), strict=False)]
+        wanted: Sequence[float] = sizes or [side * scale for side, scale in zip(sides, scales or (), strict=False)]
         if bool(sizes) != bool(scales) and all(size == int(size) for size in wanted):
             with _with_kernels(op.default, {}):
                 return op.default(image, [int(size) for size in wanted], aligns_corners, *(scales or ()))

@@ -102,6 +102,7 @@ Value phase_filters(Value filters, int64_t groups, const std::vector<Phase>& pha
     for (const Phase& phase : phases) taps = pick(taps, rank + 3, phase.last_tap);
   } else {
     std::vector<Value> indices;
+    indices.reserve(rank);
     for (int64_t axis = 0; axis < rank; ++axis) {
       indices.push_back(with_trailing_axes(phases[axis].taps(filters.graph()), rank + 2 - axis));
     }
