@@ -1,5 +1,5 @@
 // Maximum and average pooling in two and three dimensions, with their gradients. The pool instruction takes regular
-// windows on images of a matrix type, and gathers do the rest.
+// windows on images and volumes of a matrix type, and gathers do the rest.
 #include "compiler/ir/gradient.h"
 #include "compiler/ops/axes.h"
 #include "compiler/ops/families.h"
@@ -63,8 +63,6 @@ struct Pooling {
     counts = window_counts(windows, spatial_shape(image), ceil_mode);
   }
 
-  bool fits_engine() const { return windows.size() == 2 && is_matrix_type(image.dtype()); }
-  Value run(PoolKind kind) const { return pool(kind, image, {windows[0], windows[1]}, counts[0], counts[1]); }
   Bins bins(int64_t axis) const {
     return Bins::regular(image.graph(), windows[axis], image.size(2 + axis), counts[axis]);
   }
@@ -107,8 +105,12 @@ Value pool_lines(PoolKind kind, Value planes, const Windows& windows, const Shap
                  joined({planes.size(0), planes.size(1)}, counts));
 }
 
+Value pool_image(PoolKind kind, Value image, const Windows& windows, const Shape& counts) {
+  return pool(kind, image, {windows[0], windows[1]}, counts[0], counts[1]);
+}
+
 Value sum_windows(Value image, const Windows& windows, const Shape& counts) {
-  if (windows.size() == 2) return pool(PoolKind::kSum, image, {windows[0], windows[1]}, counts[0], counts[1]);
+  if (windows.size() == 2) return pool_image(PoolKind::kSum, image, windows, counts);
   return pool_lines(PoolKind::kSum, pool_planes(PoolKind::kSum, image, windows, counts), windows, counts);
 }
 
@@ -131,10 +133,11 @@ Results max_pool(const Call& call, int64_t rank) {
   if (rank == 3 && is_matrix_type(self.dtype()) && self.count() > 0 && std::ranges::all_of(pooling.windows, is_dense)) {
     return locate_volume_maxima(self, pooling);
   }
-  if (!pooling.fits_engine())
+  if (rank != 2 || !is_matrix_type(self.dtype()))
     return locate_maxima(self, pooling.image, [&](int64_t axis) { return pooling.bins(axis); });
-  return {batched_like(self, convert(pooling.run(PoolKind::kMax), self.dtype())),
-          batched_like(self, pooling.run(PoolKind::kArgmax))};
+  const auto& [image, windows, counts] = pooling;
+  return {batched_like(self, convert(pool_image(PoolKind::kMax, image, windows, counts), self.dtype())),
+          batched_like(self, pool_image(PoolKind::kArgmax, image, windows, counts))};
 }
 
 Shape adaptive_counts(const Call& call, int64_t rank) {
