@@ -33,35 +33,38 @@ struct ByteColumns {
   int64_t ahead_step_bytes;
 };
 
-// Up to kStripRows rows of a left matrix, copied side by side.
-struct ByteStrip {
-  // Places of quads, with room for all of a row's and 16 more.
-  struct List {
-    int32_t* quads = nullptr;
-    int64_t count = 0;
-    std::span<const int32_t> all() const { return {quads, quads + count}; }
-  };
+// How a product without VNNI takes its left bytes. Unsigned quads go singly, or in couples that share 16-bit sums.
+// Signed ones are 128 less.
+enum class Reading : uint8_t { kCouples, kUnsigned, kSigned };
 
-  int rows = 0;
-  int64_t quads = 0;
-  // Room for 2 * kStripRows rows. The first hold the matrix, and after it zeros up to a multiple of 16 quads.
-  int32_t* left = nullptr;
-  int64_t stride = 0;
-  // SortedProduct::sort finds these.
-  List couples;
-  List singles;
-  List spares;
-  std::array<int32_t, kStripRows> totals{};
+// Bytes that were too large to stay in the quad at this place of a row.
+struct Clipping {
+  int32_t place;
+  int32_t bytes;
 };
 
-// The product for x86 hosts that have no VNNI.
-struct SortedProduct {
-  // Makes the strip ready for any number of products. Its bytes are taken xor `flipped_bits`.
-  void (*sort)(ByteStrip& strip, uint8_t flipped_bits);
-  void (*multiply)(const ByteStrip& strip, const ByteColumns& right);
+// Rows of a left matrix, copied one after another.
+struct ClippedBand {
+  int64_t rows;
+  int64_t depth;
+  int64_t quads;
+  int32_t* left;
+  int64_t stride;  // Each row has room up to a multiple of 16 quads.
+  // ClippedProduct::clip finds these.
+  int32_t* totals;            // Of each row's bytes, as they are read.
+  int32_t* clippings_before;  // Each row, and the end.
+  Clipping* clippings;        // Room for two for each quad.
+  Reading reading;
 };
-// `is_signed` says how to read the left bytes. The routines are fastest if most are near 0.
-SortedProduct sorted_product(bool is_signed);
+
+// The product for x86 hosts that have no VNNI. It is fastest if most left bytes are near 0, or near 128.
+struct ClippedProduct {
+  // Makes the band ready for any number of products. Its bytes are unsigned once they are xor `flipped_bits`.
+  void (*clip)(ClippedBand& band, uint8_t flipped_bits);
+  // Takes no notice of the columns' `zeros`.
+  void (*multiply)(const ClippedBand& band, int64_t row, int64_t rows, const ByteColumns& right);
+};
+ClippedProduct clipped_product();
 
 inline constexpr int64_t kCrossedDepthStep = 16;
 
@@ -108,7 +111,7 @@ struct ByteKernels {
   const char* name;
   HostFeature needs;
   bool reads_signed;  // How it takes the left bytes. The right ones are signed.
-  // Takes no notice of the columns' `zeros`. Null where sorted_product() or crossed_product() is faster.
+  // Takes no notice of the columns' `zeros`. Null where clipped_product() or crossed_product() is faster.
   void (*multiply)(const ByteRows& left, const ByteColumns& right);
   void (*depthwise)(const DepthwiseBlock& block);
   // Runs the host's dot product on registers alone, for benchmarks. Returns how many products of bytes that was.

@@ -74,8 +74,6 @@ struct PairsDot {
     add_words(sum, hn::BitCast(I(), hn::ShiftRight<8>(hn::BitCast(hn::RebindToUnsigned<Pairs>(), left))),
               hn::ShiftRight<8>(weights));
   }
-
- private:
   static HWY_INLINE void add_words(Quads& sum, Quads left, hn::Vec<Pairs> right) {
     decltype(sum.raw) products;
     asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum.raw), "=v"(products) : "v"(left.raw), "v"(right.raw));

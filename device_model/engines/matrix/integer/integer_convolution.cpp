@@ -3,10 +3,10 @@
 #include <atomic>
 #include <numeric>
 
+#include "device_model/engines/matrix/integer/clipped_rows.h"
 #include "device_model/engines/matrix/integer/crossed_rows.h"
 #include "device_model/engines/matrix/integer/dot_rows.h"
 #include "device_model/engines/matrix/integer/integer_epilogue.h"
-#include "device_model/engines/matrix/integer/sorted_rows.h"
 
 namespace npu {
 namespace {
@@ -135,7 +135,7 @@ Routine prepare_routine(const isa::IntegerConvolution& instruction) {
   if (kernels.needs == HostFeature::kOneMultiplier && instruction.outputs[0].sizes[1] >= kFewestCrossedRows) {
     return IntegerProduct<CrossedRows>(instruction, kernels);
   }
-  return IntegerProduct<SortedRows>(instruction, kernels);
+  return IntegerProduct<ClippedRows>(instruction, kernels);
 }
 
 }  // namespace npu

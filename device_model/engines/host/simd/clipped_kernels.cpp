@@ -1,0 +1,331 @@
+// Products of bytes on x86 hosts that have no VNNI, summed in 32 bits.
+//
+// Such a host multiplies bytes fastest with an instruction that adds two products in 16 bits, and saturates.
+// Whether 16 bits are enough can be told from the left bytes alone, which are mostly small. So the few that are too
+// large are clipped from the matrix, and their products are added afterwards. Every sum is exact.
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "device_model/engines/host/simd/byte_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "device_model/engines/host/simd/clipped_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "device_model/engines/host/simd/dot-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npu::simd::HWY_NAMESPACE {
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+namespace {
+
+using enum Reading;
+using isa::kPanelColumns;
+
+constexpr int64_t kPanelRowBytes = 4 * kPanelColumns;
+constexpr int kWidest = kLanes == 16 ? 4 : 2;
+constexpr int32_t kEvenBytes = 0x00FF00FF;
+
+template <Reading How>
+HWY_INLINE hn::Vec<Pairs> pair_sums(Quads left) {
+  const Quads ones = repeated_byte(1);
+  hn::Vec<Pairs> sums;
+  asm("vpmaddubsw %2, %1, %0"
+      : "=v"(sums.raw)
+      : "v"((How == kSigned ? ones : left).raw), "v"((How == kSigned ? left : ones).raw));
+  return sums;
+}
+
+// A bit for each quad that could overflow 16 bits. Both quads of a couple have the same.
+template <Reading How>
+HWY_INLINE uint64_t large_quads(hn::Vec<Pairs> sums) {
+  if constexpr (How == kCouples) sums = hn::Add(sums, hn::BitCast(Pairs(), hn::Shuffle2301(hn::BitCast(I(), sums))));
+  const auto is_large =
+      How == kSigned ? hn::Gt(hn::Abs(sums), hn::Set(Pairs(), 128)) : hn::Gt(sums, hn::Set(Pairs(), 256));
+  uint64_t bits = 0;
+  hn::StoreMaskBits(I(), hn::Ne(hn::BitCast(I(), hn::VecFromMask(Pairs(), is_large)), hn::Zero(I())),
+                    reinterpret_cast<uint8_t*>(&bits));
+  return bits;
+}
+
+HWY_INLINE bool could_saturate(uint32_t quad) {
+  return (((quad & kEvenBytes) + (quad >> 8 & kEvenBytes)) & 0x01000100) != 0;
+}
+
+// Times are in hundredths of a quad's.
+Reading fastest_reading(const ClippedBand& band, uint8_t flipped_bits) {
+  constexpr int64_t kSampleQuads = 512;
+  constexpr int64_t kClippingTime = 200;
+  constexpr int64_t kCoupledTime = 84;
+  constexpr int64_t kSignedTime = 104;
+  const int64_t rows = std::min(band.rows, ceil_div(kSampleQuads, band.stride) + 1);
+  const int64_t quads = std::min(band.quads, kSampleQuads / 2);
+  std::array<int64_t, 3> times{rows * quads * kCoupledTime, rows * quads * 100, rows * quads * kSignedTime};
+  for (int64_t row = 0; row < rows; ++row) {
+    const int32_t* const middle = band.left + quotient(band.rows * (2 * row + 1), 2 * rows) * band.stride +
+                                  (band.quads - quads) / (2 * kLanes) * kLanes;
+    for (int64_t quad = 0; quad < quads; quad += kLanes) {
+      const Quads left = hn::Xor(hn::LoadU(I(), middle + quad), repeated_byte(flipped_bits));
+      const auto time_of = [&](uint64_t large) NPU_INLINED {
+        return kClippingTime * std::popcount(large & ((uint64_t{1} << std::min(kLanes, quads - quad)) - 1));
+      };
+      const int64_t singles = time_of(large_quads<kUnsigned>(pair_sums<kUnsigned>(left)));
+      times[0] += time_of(large_quads<kCouples>(pair_sums<kCouples>(left))) / 2 + singles;
+      times[1] += singles;
+      times[2] += time_of(large_quads<kSigned>(pair_sums<kSigned>(hn::Xor(left, repeated_byte(128)))));
+    }
+  }
+  return static_cast<Reading>(std::ranges::min_element(times) - times.begin());
+}
+
+// Takes enough from the quad at `at`, or from its couple, that the rest is safe.
+template <Reading How>
+HWY_INLINE Clipping* clip_quad(int32_t* quads, int32_t at, Clipping* clipping) {
+  const auto halve = [&](int32_t& bytes, int32_t place) NPU_INLINED {
+    *clipping++ = {place, bytes & ~kEvenBytes};
+    bytes &= kEvenBytes;
+  };
+  if (How != kCouples || could_saturate(quads[at])) halve(quads[at], at);
+  if constexpr (How == kCouples) {
+    int32_t later = std::exchange(quads[at + 1], 0);
+    if (could_saturate(later)) halve(later, at + 1);
+    if (later != 0) *clipping++ = {at + 1, later};
+  }
+  return clipping;
+}
+
+template <Reading How>
+void clip_rows(const ClippedBand& given, uint8_t flipped_bits) {
+  const ClippedBand band = given;  // Stores cannot change a copy, so it stays in registers.
+  const Quads flip = repeated_byte(flipped_bits ^ (How == kSigned ? 128 : 0));
+  const int64_t last = (band.quads - 1) / kLanes * kLanes;
+  const hn::Repartition<uint8_t, I> bytes;
+  const Quads ending = hn::BitCast(I(), hn::VecFromMask(bytes, hn::FirstN(bytes, band.depth - 4 * last)));
+  Clipping* clipping = band.clippings;
+  for (int32_t row = 0; row < band.rows; ++row) {
+    int32_t* const quads = band.left + row * band.stride;
+    band.clippings_before[row] = static_cast<int32_t>(clipping - band.clippings);
+    Quads total = hn::Zero(I());
+    for (int32_t first = 0; first <= last; first += 64) {
+      uint64_t large = 0;
+      for (int64_t at = first; at <= std::min<int64_t>(last, first + 63); at += kLanes) {
+        Quads left = hn::Xor(hn::LoadU(I(), quads + at), flip);
+        if (at == last) left = hn::And(left, ending);
+        hn::StoreU(left, I(), quads + at);
+        const auto sums = pair_sums<How>(left);
+        PairsDot::add_words(total, hn::Set(I(), 0x00010001), sums);
+        large |= large_quads<How>(sums) << (at - first);
+      }
+      if constexpr (How == kCouples) large &= 0x5555555555555555;
+      for (; large != 0; large &= large - 1)
+        clipping = clip_quad<How>(quads, first + std::countr_zero(large), clipping);
+    }
+    band.totals[row] = hn::GetLane(hn::SumOfLanes(I(), total));
+  }
+  band.clippings_before[band.rows] = static_cast<int32_t>(clipping - band.clippings);
+}
+
+void clip(ClippedBand& band, uint8_t flipped_bits) {
+  static constexpr std::array kByReading{clip_rows<kCouples>, clip_rows<kUnsigned>, clip_rows<kSigned>};
+  band.reading = fastest_reading(band, flipped_bits);
+  kByReading[static_cast<int>(band.reading)](band, flipped_bits);
+}
+
+// The constants stay in memory, since the registers are full.
+template <uint32_t Quad>
+HWY_ALIGN constexpr std::array<uint32_t, kLanes> kRepeated = [] {
+  std::array<uint32_t, kLanes> lanes{};
+  lanes.fill(Quad);
+  return lanes;
+}();
+
+// Beside signed left bytes, the right ones must be unsigned.
+template <Reading How>
+HWY_INLINE Quads load_weights(const int8_t* from) {
+  Quads weights = hn::LoadU(I(), reinterpret_cast<const int32_t*>(from));
+  if constexpr (How == kSigned) asm volatile("vxorps %1, %0, %0" : "+v"(weights.raw) : "m"(kRepeated<0x80808080>));
+  return weights;
+}
+
+// These are volatile, since GCC would otherwise start all of a step's loads first, and spill sums.
+template <Reading How>
+HWY_INLINE void add_quad(Quads& sum, Quads left, Quads right) {
+  if constexpr (How == kSigned) std::swap(left, right);
+  auto total = sum.raw;
+  decltype(total) pairs;
+  asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+               : "+v"(total), "=&v"(pairs)
+               : "v"(left.raw), "v"(right.raw), "vm"(hn::Set(I(), 0x00010001).raw));
+  sum.raw = total;
+}
+
+HWY_INLINE void add_couple(Quads& sum, Quads earlier, Quads later, Quads earlier_right, Quads later_right) {
+  auto total = sum.raw;
+  decltype(total) pairs;
+  decltype(sum.raw) more;
+  asm volatile(
+      "vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(total), "=&v"(pairs), "=&v"(more)
+      : "v"(earlier.raw), "v"(later.raw), "v"(earlier_right.raw), "v"(later_right.raw),
+        "vm"(hn::Set(I(), 0x00010001).raw));
+  sum.raw = total;
+}
+
+// On AMD's cores, an integer broadcast would take a turn on an adder.
+HWY_INLINE Quads repeated_quad(const int32_t* from) {
+  Quads all;
+  asm volatile("vbroadcastss %1, %0" : "=v"(all.raw) : "m"(*from));
+  return all;
+}
+
+constexpr int64_t part_offset(int part, int64_t panel_stride) {
+  return part * kLanes / kPanelColumns * panel_stride + part * kLanes % kPanelColumns * 4;
+}
+
+// Some tiles, one below the other.
+struct TileStack {
+  int64_t row;  // Within the band.
+  int64_t count;
+  int64_t column;
+  int32_t* out;  // For that row.
+};
+
+// Returns where prefetching has got to.
+template <Reading How, int Rows, int Width>
+HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteColumns& right, const TileStack& stack,
+                                          const int8_t* ahead) {
+  const int64_t quads = band.quads;
+  const int64_t stride = band.stride;
+  const int64_t panel_stride = quads * kPanelRowBytes;
+  const int64_t step = std::min(
+      kPanelRowBytes, ceil_div(right.ahead_step_bytes * 2 * Rows * Width * kLanes, kPrefetchColumns * kStripRows));
+  const int64_t out_stride = right.count;
+  HWY_ALIGN int32_t first[Width * kLanes];
+  NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+    const Quads totals = hn::LoadU(I(), right.totals + stack.column + part * kLanes);
+    hn::Store(hn::Mul(totals, hn::Set(I(), (How == kSigned ? 128 : 0) - right.left_zero)), I(), first + part * kLanes);
+  }
+  const int8_t* const panel = right.panels + stack.column / kPanelColumns * panel_stride;
+  int32_t* out = stack.out + stack.column;
+  for (int64_t top = stack.row; top < stack.row + stack.count * Rows; top += Rows) {
+    asm("" : : "r"(first) : "memory");  // Held in registers, these would crowd out the sums.
+    free_vector_registers();
+    Quads sums[Rows][Width];
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+      const Quads surplus = hn::Set(I(), How == kSigned ? 128 * band.totals[top + row] : 0);
+      NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+        sums[row][part] = hn::Sub(hn::Load(I(), first + part * kLanes), surplus);
+      }
+    }
+    const int32_t* left = band.left + top * stride;
+    const int8_t* weights = panel;
+    const auto load_row = [&](Quads(&factors)[Width]) NPU_INLINED {
+      NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+        factors[part] = load_weights<How>(weights + part_offset(part, panel_stride));
+      }
+      weights += kPanelRowBytes;
+    };
+    const auto take_quad = [&]() NPU_INLINED {
+      Quads factors[Width];
+      load_row(factors);
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+        const Quads quad = repeated_quad(left + row * stride);
+        NPU_UNROLLED for (int part = 0; part < Width; ++part) add_quad<How>(sums[row][part], quad, factors[part]);
+      }
+      ++left;
+    };
+    const auto take_couple = [&]() NPU_INLINED {
+      Quads factors[2][Width];
+      load_row(factors[0]);
+      load_row(factors[1]);
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+        const Quads earlier = repeated_quad(left + row * stride);
+        const Quads later = repeated_quad(left + row * stride + 1);
+        NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+          add_couple(sums[row][part], earlier, later, factors[0][part], factors[1][part]);
+        }
+      }
+      left += 2;
+    };
+    NPU_ROLLED for (int64_t couples = quads / 2; couples > 0; --couples, ahead += step) {
+      __builtin_prefetch(ahead, 0, 2);
+      if constexpr (How == kCouples) {
+        take_couple();
+      } else {
+        take_quad();
+        take_quad();
+      }
+    }
+    if (quads % 2 != 0) take_quad();
+    if (const int32_t* const before = band.clippings_before + top; before[0] != before[Rows]) {
+      const Clipping* clipping = band.clippings + before[0];
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+        NPU_ROLLED for (const Clipping* const end = band.clippings + before[row + 1]; clipping != end; ++clipping) {
+          Quads factors[Width];
+          weights = panel + clipping->place * kPanelRowBytes;
+          load_row(factors);
+          const Quads quad = repeated_quad(&clipping->bytes);
+          NPU_UNROLLED for (int part = 0; part < Width; ++part) add_quad<How>(sums[row][part], quad, factors[part]);
+        }
+      }
+    }
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row, out += out_stride) {
+      NPU_UNROLLED for (int part = 0; part < Width; ++part) hn::StoreU(sums[row][part], I(), out + part * kLanes);
+    }
+  }
+  return ahead;
+}
+
+template <Reading How, int Width, int... Less>
+constexpr auto stacks_by_rows(std::integer_sequence<int, Less...> /*rows*/) {
+  return std::array{multiply_stack<How, Less + 1, Width>...};
+}
+
+// Covers the columns from `column` on with tiles of this width, then with narrower ones. The rows are spread evenly
+// over the tiles, as one of very few would wait for its weights.
+template <Reading How, int Width>
+void multiply_columns(const ClippedBand& band, int64_t row, int64_t rows, const ByteColumns& right, int64_t column,
+                      const int8_t* ahead) {
+  constexpr int kMostRows = (How == kCouples ? 4 : kStripRows) - (kLanes == 8 ? 1 : 0);
+  static constexpr auto kStacks = stacks_by_rows<How, Width>(std::make_integer_sequence<int, kMostRows>());
+  const int64_t tiles = ceil_div(rows, kMostRows);
+  const int64_t height = quotient(rows + tiles - 1, tiles);
+  const int64_t taller = rows - tiles * (height - 1);
+  const int64_t done = taller * height;
+  for (; column + Width * kLanes <= right.count; column += Width * kLanes) {
+    ahead = kStacks[height - 1](band, right, {row, taller, column, right.out}, ahead);
+    if (taller == tiles) continue;
+    ahead =
+        kStacks[height - 2](band, right, {row + done, tiles - taller, column, right.out + done * right.count}, ahead);
+  }
+  if constexpr (Width * kLanes > kPanelColumns) multiply_columns<How, Width / 2>(band, row, rows, right, column, ahead);
+}
+
+void multiply(const ClippedBand& band, int64_t row, int64_t rows, const ByteColumns& right) {
+  static constexpr std::array kByReading{multiply_columns<kCouples, kWidest>, multiply_columns<kUnsigned, kWidest>,
+                                         multiply_columns<kSigned, kWidest>};
+  kByReading[static_cast<int>(band.reading)](band, row, rows, right, 0, right.ahead);
+}
+
+}  // namespace
+
+ClippedProduct get_clipped_product() { return {clip, multiply}; }
+#else
+// The table offers it on no other target.
+ClippedProduct get_clipped_product() { return {}; }
+#endif
+
+}  // namespace npu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npu::simd {
+
+HWY_EXPORT(get_clipped_product);
+ClippedProduct clipped_product() { return HWY_DYNAMIC_DISPATCH(get_clipped_product)(); }
+
+}  // namespace npu::simd
+#endif
