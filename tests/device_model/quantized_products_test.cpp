@@ -101,7 +101,9 @@ struct IntegerLayer {
   isa::Window window;
   int64_t groups;
   int64_t columns;
-  bool is_extreme = false;  // Every byte is at one end of its range, or next to where pairs begin to saturate.
+  bool is_extreme = false;           // Every byte is at one end of its range, or next to where pairs begin to saturate.
+  bool is_symmetric = false;         // Whether the weights surely have no zero points.
+  std::optional<int64_t> only_byte;  // Of every pixel, with every weight at its least.
 };
 
 int64_t window_count(const isa::WindowAxis& axis, int64_t size) {
@@ -134,12 +136,13 @@ void check_integer_convolution(Workbench& bench, const IntegerLayer& layer) {
     return layer.is_extreme ? bench.pick<int64_t>({0, 0, 63, 64, 128, 129, 192, 193, 255, 255}) : bench.between(0, 255);
   };
   const int64_t rarity = bench.pick({1, 1, 40});  // Four bytes of 64 are the most that share 16-bit sums.
-  const auto pixels =
-      fill_integers(bench, image, [&](int64_t) { return least + (bench.one_in(rarity) ? byte() : 64); });
+  const int64_t usual = bench.pick({64, 64, 100, 128});
+  const auto pixels = fill_integers(
+      bench, image, [&](int64_t) { return least + layer.only_byte.value_or(bench.one_in(rarity) ? byte() : usual); });
   const Operand weights = bench.input(kI8, {groups, panels, quads, 64}, kContiguous);
-  const auto codes = fill_integers(bench, weights, [&](int64_t) { return byte() - 128; });
+  const auto codes = fill_integers(bench, weights, [&](int64_t) { return (layer.only_byte ? 0 : byte()) - 128; });
   const Operand zeros = bench.input(kI32, {groups, panels, 16}, kContiguous);
-  const int64_t symmetry = bench.pick({1, 2});
+  const int64_t symmetry = layer.is_symmetric ? 1 : bench.pick({1, 2});
   const auto zero = fill_integers(bench, zeros, [&](int64_t) { return bench.one_in(symmetry) ? 0 : byte() - 128; });
   const auto weight = [&](int64_t k, int64_t column) {
     return codes[((column / 16 * quads + k / 4) * 16 + column % 16) * 4 + k % 4] - zero[column];
@@ -193,6 +196,26 @@ TEST(IntegerConvolution, BlockingNeverChangesAResult) {
         IntegerLayer{{2, 12, 13, 32}, {{3, 1, 1}, {3, 1, 1}}, 2, 70}}) {
     Workbench bench(++seed);
     check_integer_convolution(bench, layer);
+  }
+}
+
+TEST(IntegerConvolution, TilesOfThreeByThreeWindowsEqualThePlainSum) {
+  for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const int64_t groups = bench.pick({1, 1, 2});
+    const bool is_deep = seed % 4 == 0;
+    const int64_t channels = is_deep ? bench.pick({128, 144, 272}) : bench.pick({16, 48});
+    const Dims image{bench.between(1, 2), bench.between(7, 9), bench.between(7, is_deep ? 9 : 50), groups * channels};
+    const isa::Window window{{3, 1, bench.between(1, 2)}, {3, 1, bench.between(0, 3)}};
+    check_integer_convolution(
+        bench, {image, window, groups, bench.between(1, is_deep ? 36 : 70), seed % 3 == 0, seed % 5 != 0});
+  }
+}
+
+TEST(IntegerConvolution, TheLargestSumsOfATileAreExact) {
+  for (const int64_t byte : {0, 255}) {
+    Workbench bench(static_cast<int>(byte));
+    check_integer_convolution(bench, {{1, 8, 8, 256}, {{3, 1, 1}, {3, 1, 1}}, 1, 16, true, true, byte});
   }
 }
 

@@ -174,13 +174,6 @@ HWY_INLINE void add_couple(Quads& sum, Quads earlier, Quads later, Quads earlier
   sum.raw = total;
 }
 
-// On AMD's cores, an integer broadcast would take a turn on an adder.
-HWY_INLINE Quads repeated_quad(const int32_t* from) {
-  Quads all;
-  asm volatile("vbroadcastss %1, %0" : "=v"(all.raw) : "m"(*from));
-  return all;
-}
-
 constexpr int64_t part_offset(int part, int64_t panel_stride) {
   return part * kLanes / kPanelColumns * panel_stride + part * kLanes % kPanelColumns * 4;
 }
@@ -232,7 +225,7 @@ HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteCol
       Quads factors[Width];
       load_row(factors);
       NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-        const Quads quad = repeated_quad(left + row * stride);
+        const Quads quad = repeated_lane(left + row * stride);
         NPU_UNROLLED for (int part = 0; part < Width; ++part) add_quad<How>(sums[row][part], quad, factors[part]);
       }
       ++left;
@@ -242,8 +235,8 @@ HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteCol
       load_row(factors[0]);
       load_row(factors[1]);
       NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-        const Quads earlier = repeated_quad(left + row * stride);
-        const Quads later = repeated_quad(left + row * stride + 1);
+        const Quads earlier = repeated_lane(left + row * stride);
+        const Quads later = repeated_lane(left + row * stride + 1);
         NPU_UNROLLED for (int part = 0; part < Width; ++part) {
           add_couple(sums[row][part], earlier, later, factors[0][part], factors[1][part]);
         }
@@ -267,7 +260,7 @@ HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteCol
           Quads factors[Width];
           weights = panel + clipping->place * kPanelRowBytes;
           load_row(factors);
-          const Quads quad = repeated_quad(&clipping->bytes);
+          const Quads quad = repeated_lane(&clipping->bytes);
           NPU_UNROLLED for (int part = 0; part < Width; ++part) add_quad<How>(sums[row][part], quad, factors[part]);
         }
       }

@@ -46,14 +46,6 @@ void widen_rows(const Tile& given, uint8_t flipped_bits, const WidenedRows& give
   }
 }
 
-// Bytes `First` and `First + 1` of each quad, with their signs.
-template <int First>
-HWY_INLINE Quads widened_pair(Quads quads) {
-  alignas(16) static constexpr int32_t kPlaces[]{0x01000000, 0x05000400, 0x09000800, 0x0D000C00};
-  const Quads places = hn::Add(hn::LoadDup128(I(), kPlaces), hn::Set(I(), First * 0x01000100));
-  return hn::BitCast(I(), hn::ShiftRight<8>(hn::BitCast(Pairs(), hn::TableLookupBytes(quads, places))));
-}
-
 // A row of a widened panel has the quads' earlier pairs, and then their later ones.
 void widen_columns(const ByteColumns& right, int64_t quads, const WidenedColumns& out) {
   const auto* from = reinterpret_cast<const int32_t*>(right.panels);
@@ -66,8 +58,8 @@ void widen_columns(const ByteColumns& right, int64_t quads, const WidenedColumns
     for (int64_t quad = 0; quad < quads; ++quad, from += kPanelColumns, to += 2 * kPanelColumns) {
       NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
         const Quads bytes = hn::LoadU(I(), from + part * kLanes);
-        const Quads earlier = widened_pair<0>(bytes);
-        const Quads later = widened_pair<2>(bytes);
+        const Quads earlier = widened_pair(bytes, 0);
+        const Quads later = widened_pair(bytes, 1);
         hn::StoreU(earlier, I(), to + part * kLanes);
         hn::StoreU(later, I(), to + kPanelColumns + part * kLanes);
         terms[part] = hn::Sub(terms[part], pair_products(earlier, later));

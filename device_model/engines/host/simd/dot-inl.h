@@ -58,6 +58,21 @@ struct PortableDot {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 using Pairs = hn::Repartition<int16_t, I>;
 
+// On AMD's cores, an integer broadcast would take a turn on an adder.
+HWY_INLINE Quads repeated_lane(const int32_t* from) {
+  Quads all;
+  asm volatile("vbroadcastss %1, %0" : "=v"(all.raw) : "m"(*from));
+  return all;
+}
+
+// The earlier (0) or the later (1) two bytes of each quad, in 16 bits with their signs.
+HWY_INLINE Quads widened_pair(Quads quads, int pair) {
+  alignas(16) static constexpr int32_t kPlaces[2][4]{{0x01000000, 0x05000400, 0x09000800, 0x0D000C00},
+                                                     {0x03000200, 0x07000600, 0x0B000A00, 0x0F000E00}};
+  const Quads high = hn::TableLookupBytes(quads, hn::LoadDup128(I(), kPlaces[pair]));
+  return hn::BitCast(I(), hn::ShiftRight<8>(hn::BitCast(Pairs(), high)));
+}
+
 struct PairsDot {
   static constexpr bool kReadsSigned = false;
 
@@ -75,8 +90,12 @@ struct PairsDot {
               hn::ShiftRight<8>(weights));
   }
   static HWY_INLINE void add_words(Quads& sum, Quads left, hn::Vec<Pairs> right) {
-    decltype(sum.raw) products;
-    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum.raw), "=v"(products) : "v"(left.raw), "v"(right.raw));
+    auto total = sum.raw;
+    decltype(total) products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(total), "=v"(products)
+                 : "v"(left.raw), "v"(right.raw));
+    sum.raw = total;
   }
 };
 

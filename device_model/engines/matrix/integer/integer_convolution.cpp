@@ -7,6 +7,7 @@
 #include "device_model/engines/matrix/integer/crossed_rows.h"
 #include "device_model/engines/matrix/integer/dot_rows.h"
 #include "device_model/engines/matrix/integer/integer_epilogue.h"
+#include "device_model/engines/matrix/integer/integer_winograd.h"
 
 namespace npu {
 namespace {
@@ -132,10 +133,12 @@ class IntegerProduct {
 Routine prepare_routine(const isa::IntegerConvolution& instruction) {
   const simd::ByteKernels& kernels = simd::byte_kernels();
   if (kernels.multiply != nullptr) return IntegerProduct<DotRows>(instruction, kernels);
-  if (kernels.needs == HostFeature::kOneMultiplier && instruction.outputs[0].sizes[1] >= kFewestCrossedRows) {
-    return IntegerProduct<CrossedRows>(instruction, kernels);
-  }
-  return IntegerProduct<ClippedRows>(instruction, kernels);
+  const bool crosses =
+      kernels.needs == HostFeature::kOneMultiplier && instruction.outputs[0].sizes[1] >= kFewestCrossedRows;
+  Routine direct = crosses ? Routine(IntegerProduct<CrossedRows>(instruction, kernels))
+                           : Routine(IntegerProduct<ClippedRows>(instruction, kernels));
+  if (!repays_integer_winograd(instruction)) return direct;
+  return prepare_integer_winograd(instruction, std::move(direct));
 }
 
 }  // namespace npu
