@@ -28,6 +28,7 @@ using isa::kPanelColumns;
 constexpr int64_t kPanelRowBytes = 4 * kPanelColumns;
 constexpr int kWidest = kLanes == 16 ? 4 : 2;
 constexpr int32_t kEvenBytes = 0x00FF00FF;
+constexpr int32_t kOnes = 0x00010001;
 
 template <Reading How>
 HWY_INLINE hn::Vec<Pairs> pair_sums(Quads left) {
@@ -58,7 +59,7 @@ HWY_INLINE bool could_saturate(uint32_t quad) {
 // Times are in hundredths of a quad's.
 Reading fastest_reading(const ClippedBand& band, uint8_t flipped_bits) {
   constexpr int64_t kSampleQuads = 512;
-  constexpr int64_t kClippingTime = 200;
+  constexpr int64_t kClippingTime = 150;
   constexpr int64_t kCoupledTime = 84;
   constexpr int64_t kSignedTime = 104;
   const int64_t rows = std::min(band.rows, ceil_div(kSampleQuads, band.stride) + 1);
@@ -116,7 +117,7 @@ void clip_rows(const ClippedBand& given, uint8_t flipped_bits) {
         if (at == last) left = hn::And(left, ending);
         hn::StoreU(left, I(), quads + at);
         const auto sums = pair_sums<How>(left);
-        PairsDot::add_words(total, hn::Set(I(), 0x00010001), sums);
+        PairsDot::add_words(total, hn::Set(I(), kOnes), sums);
         large |= large_quads<How>(sums) << (at - first);
       }
       if constexpr (How == kCouples) large &= 0x5555555555555555;
@@ -134,7 +135,7 @@ void clip(ClippedBand& band, uint8_t flipped_bits) {
   kByReading[static_cast<int>(band.reading)](band, flipped_bits);
 }
 
-// The constants stay in memory, since the registers are full.
+// A constant that stays in memory, since the registers are full.
 template <uint32_t Quad>
 HWY_ALIGN constexpr std::array<uint32_t, kLanes> kRepeated = [] {
   std::array<uint32_t, kLanes> lanes{};
@@ -152,26 +153,25 @@ HWY_INLINE Quads load_weights(const int8_t* from) {
 
 // These are volatile, since GCC would otherwise start all of a step's loads first, and spill sums.
 template <Reading How>
-HWY_INLINE void add_quad(Quads& sum, Quads left, Quads right) {
+HWY_INLINE hn::Vec<Pairs> pair_products(Quads left, Quads right) {
   if constexpr (How == kSigned) std::swap(left, right);
+  decltype(left.raw) pairs;
+  asm volatile("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(left.raw), "v"(right.raw));
+  return {pairs};
+}
+
+template <bool HasSpareRegister>
+HWY_INLINE void add_pairs(Quads& sum, hn::Vec<Pairs> pairs) {
+  if constexpr (HasSpareRegister) return PairsDot::add_words(sum, hn::Set(I(), kOnes), pairs);
   auto total = sum.raw;
-  decltype(total) pairs;
-  asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-               : "+v"(total), "=&v"(pairs)
-               : "v"(left.raw), "v"(right.raw), "vm"(hn::Set(I(), 0x00010001).raw));
+  auto products = pairs.raw;
+  asm volatile("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0" : "+v"(total), "+v"(products) : "m"(kRepeated<kOnes>));
   sum.raw = total;
 }
 
-HWY_INLINE void add_couple(Quads& sum, Quads earlier, Quads later, Quads earlier_right, Quads later_right) {
-  auto total = sum.raw;
-  decltype(total) pairs;
-  decltype(sum.raw) more;
-  asm volatile(
-      "vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
-      : "+v"(total), "=&v"(pairs), "=&v"(more)
-      : "v"(earlier.raw), "v"(later.raw), "v"(earlier_right.raw), "v"(later_right.raw),
-        "vm"(hn::Set(I(), 0x00010001).raw));
-  sum.raw = total;
+// The tallest tile leaves none of AVX2's registers to spare, which only a short sum repays.
+constexpr int most_rows(Reading how, bool spares_register) {
+  return (how == kCouples ? 4 : kStripRows) - (spares_register && kLanes == 8 ? 1 : 0);
 }
 
 constexpr int64_t part_offset(int part, int64_t panel_stride) {
@@ -190,6 +190,7 @@ struct TileStack {
 template <Reading How, int Rows, int Width>
 HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteColumns& right, const TileStack& stack,
                                           const int8_t* ahead) {
+  constexpr bool kSpares = Rows <= most_rows(How, true);
   const int64_t quads = band.quads;
   const int64_t stride = band.stride;
   const int64_t panel_stride = quads * kPanelRowBytes;
@@ -208,7 +209,7 @@ HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteCol
     free_vector_registers();
     Quads sums[Rows][Width];
     NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-      const Quads surplus = hn::Set(I(), How == kSigned ? 128 * band.totals[top + row] : 0);
+      const Quads surplus = How == kSigned ? hn::ShiftLeft<7>(repeated_lane(band.totals + top + row)) : hn::Zero(I());
       NPU_UNROLLED for (int part = 0; part < Width; ++part) {
         sums[row][part] = hn::Sub(hn::Load(I(), first + part * kLanes), surplus);
       }
@@ -226,7 +227,8 @@ HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteCol
       load_row(factors);
       NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
         const Quads quad = repeated_lane(left + row * stride);
-        NPU_UNROLLED for (int part = 0; part < Width; ++part) add_quad<How>(sums[row][part], quad, factors[part]);
+        NPU_UNROLLED for (int part = 0; part < Width; ++part)
+            add_pairs<kSpares>(sums[row][part], pair_products<How>(quad, factors[part]));
       }
       ++left;
     };
@@ -238,7 +240,8 @@ HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteCol
         const Quads earlier = repeated_lane(left + row * stride);
         const Quads later = repeated_lane(left + row * stride + 1);
         NPU_UNROLLED for (int part = 0; part < Width; ++part) {
-          add_couple(sums[row][part], earlier, later, factors[0][part], factors[1][part]);
+          const auto pairs = pair_products<How>(earlier, factors[0][part]);
+          add_pairs<kSpares>(sums[row][part], hn::Add(pairs, pair_products<How>(later, factors[1][part])));
         }
       }
       left += 2;
@@ -261,7 +264,8 @@ HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteCol
           weights = panel + clipping->place * kPanelRowBytes;
           load_row(factors);
           const Quads quad = repeated_lane(&clipping->bytes);
-          NPU_UNROLLED for (int part = 0; part < Width; ++part) add_quad<How>(sums[row][part], quad, factors[part]);
+          NPU_UNROLLED for (int part = 0; part < Width; ++part)
+              add_pairs<kSpares>(sums[row][part], pair_products<How>(quad, factors[part]));
         }
       }
     }
@@ -282,9 +286,10 @@ constexpr auto stacks_by_rows(std::integer_sequence<int, Less...> /*rows*/) {
 template <Reading How, int Width>
 void multiply_columns(const ClippedBand& band, int64_t row, int64_t rows, const ByteColumns& right, int64_t column,
                       const int8_t* ahead) {
-  constexpr int kMostRows = (How == kCouples ? 4 : kStripRows) - (kLanes == 8 ? 1 : 0);
-  static constexpr auto kStacks = stacks_by_rows<How, Width>(std::make_integer_sequence<int, kMostRows>());
-  const int64_t tiles = ceil_div(rows, kMostRows);
+  constexpr int64_t kMostShortQuads = 48;
+  static constexpr auto kStacks = stacks_by_rows<How, Width>(std::make_integer_sequence<int, most_rows(How, false)>());
+  const int64_t tiles =
+      band.quads <= kMostShortQuads ? ceil_div(rows, most_rows(How, false)) : ceil_div(rows, most_rows(How, true));
   const int64_t height = quotient(rows + tiles - 1, tiles);
   const int64_t taller = rows - tiles * (height - 1);
   const int64_t done = taller * height;

@@ -100,12 +100,17 @@ class Rounder {
         least_(splat(in_steps(rounding, least))),
         most_(splat(in_steps(rounding, most))),
         zero_(hn::Set(I(), static_cast<int32_t>(rounding.zero))),
-        can_saturate_(std::min(rounding.least, rounding.most) >= 0 && rounding.most <= 255) {}
+        can_saturate_(std::min(rounding.least, rounding.most) >= 0 && rounding.most <= 255),
+        is_least_saturated_(can_saturate_ && in_steps(rounding, least) + rounding.zero == 0) {}
 
   template <int Parts, bool Ragged>
   HWY_INLINE void store(const Piece<Parts, Ragged>& piece, V (&values)[Parts], uint8_t* row) const {
     uint8_t* const to = row + piece.column;
-    NPU_UNROLLED for (V& value : values) value = at_most(at_least(mul(value, inverse_step_), least_), most_);
+    NPU_UNROLLED for (V& value : values) value = mul(value, inverse_step_);
+    if (!(kPacks && Parts > 1 && is_least_saturated_)) {
+      NPU_UNROLLED for (V& value : values) value = at_least(value, least_);
+    }
+    NPU_UNROLLED for (V& value : values) value = at_most(value, most_);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
     if constexpr (Parts > 1) {
       if (HWY_LIKELY(can_saturate_)) return store_packed(values, to);
@@ -133,6 +138,8 @@ class Rounder {
   }
 
  private:
+  static constexpr bool kPacks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+
   static float in_steps(const Rounding& rounding, float bound) {
     return std::min(std::max(bound * rounding.inverse_step, rounding.least - rounding.zero),
                     rounding.most - rounding.zero);
@@ -171,7 +178,8 @@ class Rounder {
   V least_;
   V most_;
   Quads zero_;
-  [[maybe_unused]] bool can_saturate_;  // Whether every code is an unsigned byte.
+  bool can_saturate_;        // Whether every code is an unsigned byte.
+  bool is_least_saturated_;  // Whether the least is 0, at which packing stops anyway.
 };
 
 void round_block(const Rounding& rounding, const Tile& given, const Tile& given_out, int64_t rows, int64_t columns) {
