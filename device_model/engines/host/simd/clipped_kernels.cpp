@@ -178,6 +178,18 @@ constexpr int64_t part_offset(int part, int64_t panel_stride) {
   return part * kLanes / kPanelColumns * panel_stride + part * kLanes % kPanelColumns * 4;
 }
 
+// What takes the left zero point out.
+template <Reading How>
+HWY_INLINE Quads column_term(const ByteColumns& right, int64_t column) {
+  return hn::Mul(hn::LoadU(I(), right.totals + column), hn::Set(I(), (How == kSigned ? 128 : 0) - right.left_zero));
+}
+
+// What a row gains from weights that are made unsigned.
+template <Reading How>
+HWY_INLINE Quads row_surplus(const ClippedBand& band, int64_t row) {
+  return How == kSigned ? hn::ShiftLeft<7>(repeated_lane(band.totals + row)) : hn::Zero(I());
+}
+
 // Some tiles, one below the other.
 struct TileStack {
   int64_t row;  // Within the band.
@@ -199,8 +211,7 @@ HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteCol
   const int64_t out_stride = right.count;
   HWY_ALIGN int32_t first[Width * kLanes];
   NPU_UNROLLED for (int part = 0; part < Width; ++part) {
-    const Quads totals = hn::LoadU(I(), right.totals + stack.column + part * kLanes);
-    hn::Store(hn::Mul(totals, hn::Set(I(), (How == kSigned ? 128 : 0) - right.left_zero)), I(), first + part * kLanes);
+    hn::Store(column_term<How>(right, stack.column + part * kLanes), I(), first + part * kLanes);
   }
   const int8_t* const panel = right.panels + stack.column / kPanelColumns * panel_stride;
   int32_t* out = stack.out + stack.column;
@@ -209,7 +220,7 @@ HWY_NOINLINE const int8_t* multiply_stack(const ClippedBand& band, const ByteCol
     free_vector_registers();
     Quads sums[Rows][Width];
     NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-      const Quads surplus = How == kSigned ? hn::ShiftLeft<7>(repeated_lane(band.totals + top + row)) : hn::Zero(I());
+      const Quads surplus = row_surplus<How>(band, top + row);
       NPU_UNROLLED for (int part = 0; part < Width; ++part) {
         sums[row][part] = hn::Sub(hn::Load(I(), first + part * kLanes), surplus);
       }
@@ -302,10 +313,53 @@ void multiply_columns(const ClippedBand& band, int64_t row, int64_t rows, const 
   if constexpr (Width * kLanes > kPanelColumns) multiply_columns<How, Width / 2>(band, row, rows, right, column, ahead);
 }
 
+// A lone row waits only for memory, which gives the most when a few panels are each fetched a little ahead. Returns
+// the first column that is left.
+template <Reading How>
+int64_t stream_row(const ClippedBand& band, const ByteColumns& right) {
+  constexpr int kWidth = kPrefetchColumns / kLanes;
+  constexpr int kPanels = kPrefetchColumns / kPanelColumns;
+  constexpr int64_t kAheadQuads = 16;
+  const int64_t quads = band.quads;
+  const int64_t panel_stride = quads * kPanelRowBytes;
+  int64_t column = 0;
+  for (; column + kPrefetchColumns <= right.count; column += kPrefetchColumns) {
+    const int8_t* const panel = right.panels + column / kPanelColumns * panel_stride;
+    Quads sums[kWidth];
+    NPU_UNROLLED for (int part = 0; part < kWidth; ++part) {
+      sums[part] = hn::Sub(column_term<How>(right, column + part * kLanes), row_surplus<How>(band, 0));
+    }
+    const auto take_quad = [&](const int32_t* left, int64_t place) NPU_INLINED {
+      const Quads quad = repeated_lane(left);
+      NPU_UNROLLED for (int part = 0; part < kWidth; ++part) {
+        const Quads factor = load_weights<How>(panel + place * kPanelRowBytes + part_offset(part, panel_stride));
+        add_pairs<true>(sums[part], pair_products<How>(quad, factor));
+      }
+    };
+    const int8_t* ahead = panel + kAheadQuads * kPanelRowBytes;
+    NPU_ROLLED for (int64_t place = 0; place < quads; ++place, ahead += kPanelRowBytes) {
+      if (place + kAheadQuads == quads) ahead = panel + kPanels * panel_stride;
+      NPU_UNROLLED for (int index = 0; index < kPanels; ++index) __builtin_prefetch(ahead + index * panel_stride);
+      take_quad(band.left + place, place);
+    }
+    NPU_ROLLED for (const Clipping& clipping : std::span(band.clippings, band.clippings_before[1])) {
+      take_quad(&clipping.bytes, clipping.place);
+    }
+    NPU_UNROLLED for (int part = 0; part < kWidth; ++part)
+        hn::StoreU(sums[part], I(), right.out + column + part * kLanes);
+  }
+  return column;
+}
+
+template <Reading How>
+void multiply_rows(const ClippedBand& band, int64_t row, int64_t rows, const ByteColumns& right) {
+  const int64_t column = band.rows == 1 ? stream_row<How>(band, right) : 0;
+  multiply_columns<How, kWidest>(band, row, rows, right, column, right.ahead);
+}
+
 void multiply(const ClippedBand& band, int64_t row, int64_t rows, const ByteColumns& right) {
-  static constexpr std::array kByReading{multiply_columns<kCouples, kWidest>, multiply_columns<kUnsigned, kWidest>,
-                                         multiply_columns<kSigned, kWidest>};
-  kByReading[static_cast<int>(band.reading)](band, row, rows, right, 0, right.ahead);
+  static constexpr std::array kByReading{multiply_rows<kCouples>, multiply_rows<kUnsigned>, multiply_rows<kSigned>};
+  kByReading[static_cast<int>(band.reading)](band, row, rows, right);
 }
 
 }  // namespace
