@@ -50,17 +50,20 @@ struct ClippedBand {
   int64_t quads;
   int32_t* left;
   int64_t stride;  // Each row has room up to a multiple of 16 quads.
+  Reading reading;
   // ClippedProduct::clip finds these.
   int32_t* totals;            // Of each row's bytes, as they are read.
   int32_t* clippings_before;  // Each row, and the end.
   Clipping* clippings;        // Room for two for each quad.
-  Reading reading;
 };
 
 // The product for x86 hosts that have no VNNI. It is fastest if most left bytes are near 0, or near 128.
 struct ClippedProduct {
-  // Makes the band ready for any number of products. Its bytes are unsigned once they are xor `flipped_bits`.
-  void (*clip)(ClippedBand& band, uint8_t flipped_bits);
+  // Sets the band's reading from a sample of its bytes, which are unsigned once they are xor `flipped_bits`. Returns
+  // how long a product should take, in hundredths of its time at the host's peak.
+  int64_t (*choose_reading)(ClippedBand& band, uint8_t flipped_bits);
+  // Then makes the band ready for any number of products.
+  void (*clip)(const ClippedBand& band, uint8_t flipped_bits);
   // Takes no notice of the columns' `zeros`.
   void (*multiply)(const ClippedBand& band, int64_t row, int64_t rows, const ByteColumns& right);
 };
@@ -83,7 +86,8 @@ struct WidenedColumns {
   int32_t* terms;  // What each column adds to its sums.
 };
 
-// The product for x86 hosts that add much faster than they multiply. It takes no notice of the columns' `zeros`.
+// The product for x86 hosts that add much faster than they multiply, and for others where many bytes are large. Only
+// the AVX2 target has it. It takes no notice of the columns' `zeros`.
 struct CrossedProduct {
   // The bytes are taken xor `flipped_bits`.
   void (*widen_rows)(const Tile& bytes, uint8_t flipped_bits, const WidenedRows& out);

@@ -56,8 +56,7 @@ HWY_INLINE bool could_saturate(uint32_t quad) {
   return (((quad & kEvenBytes) + (quad >> 8 & kEvenBytes)) & 0x01000100) != 0;
 }
 
-// Times are in hundredths of a quad's.
-Reading fastest_reading(const ClippedBand& band, uint8_t flipped_bits) {
+int64_t choose_reading(ClippedBand& band, uint8_t flipped_bits) {
   constexpr int64_t kSampleQuads = 512;
   constexpr int64_t kClippingTime = 150;
   constexpr int64_t kCoupledTime = 84;
@@ -79,7 +78,8 @@ Reading fastest_reading(const ClippedBand& band, uint8_t flipped_bits) {
       times[2] += time_of(large_quads<kSigned>(pair_sums<kSigned>(hn::Xor(left, repeated_byte(128)))));
     }
   }
-  return static_cast<Reading>(std::ranges::min_element(times) - times.begin());
+  band.reading = static_cast<Reading>(std::ranges::min_element(times) - times.begin());
+  return quotient(std::ranges::min(times), rows * quads);
 }
 
 // Takes enough from the quad at `at`, or from its couple, that the rest is safe.
@@ -129,9 +129,8 @@ void clip_rows(const ClippedBand& given, uint8_t flipped_bits) {
   band.clippings_before[band.rows] = static_cast<int32_t>(clipping - band.clippings);
 }
 
-void clip(ClippedBand& band, uint8_t flipped_bits) {
+void clip(const ClippedBand& band, uint8_t flipped_bits) {
   static constexpr std::array kByReading{clip_rows<kCouples>, clip_rows<kUnsigned>, clip_rows<kSigned>};
-  band.reading = fastest_reading(band, flipped_bits);
   kByReading[static_cast<int>(band.reading)](band, flipped_bits);
 }
 
@@ -364,7 +363,7 @@ void multiply(const ClippedBand& band, int64_t row, int64_t rows, const ByteColu
 
 }  // namespace
 
-ClippedProduct get_clipped_product() { return {clip, multiply}; }
+ClippedProduct get_clipped_product() { return {choose_reading, clip, multiply}; }
 #else
 // The table offers it on no other target.
 ClippedProduct get_clipped_product() { return {}; }

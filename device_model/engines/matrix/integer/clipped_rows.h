@@ -1,23 +1,17 @@
 #pragma once
 
-#include "device_model/engines/matrix/integer/row_band.h"
+#include "device_model/engines/matrix/integer/crossed_rows.h"
 
 namespace npu {
 
-// Some rows of the left matrix, copied for simd::ClippedProduct.
+// Some rows of the left matrix, copied for simd::ClippedProduct. Those with too much to clip are crossed instead.
 class ClippedRows {
  public:
   static constexpr int64_t kElementBytes = 1;
 
-  struct Plan {
-    Plan(const isa::IntegerConvolution& instruction, const simd::ByteKernels& /*kernels*/)
-        : flip(instruction.image.dtype == DType::kI8 ? 128 : 0),
-          left_zero(static_cast<uint8_t>(instruction.zero_point ^ flip)) {}
-
-    simd::ClippedProduct product = simd::clipped_product();
-    simd::SubtractOuter subtract_outer = simd::subtract_outer();
-    uint8_t flip;  // Turns a pixel into an unsigned byte.
-    int32_t left_zero;
+  struct Plan : CrossedRows::Plan {
+    using CrossedRows::Plan::Plan;
+    simd::ClippedProduct clipped = simd::clipped_product();
   };
 
   void start(const Plan& plan, const RowBand& band) {
@@ -36,19 +30,28 @@ class ClippedRows {
              .clippings_before = numbers + rows,
              .clippings = clipping_memory_.get<simd::Clipping>(2 * rows * quads)};
     band.windows->copy(*band.context, band.range, reinterpret_cast<uint8_t*>(band_.left), 4 * stride);
-    plan.product.clip(band_, plan.flip);
+    const int64_t time = plan.clipped.choose_reading(band_, plan.flip);
+    is_crossed_ = time > kCrossedTime && rows >= kFewestCrossedRows && plan.product.multiply != nullptr;
+    is_crossed_ ? crossed_.start(plan, band) : plan.clipped.clip(band_, plan.flip);
   }
 
   int64_t first_row_of(int64_t strip) const { return std::min(band_.rows, strip * simd::kStripRows); }
 
-  void multiply(int64_t row, int64_t rows, const simd::ByteColumns& right, bool has_zeros) const {
-    plan_->product.multiply(band_, row, rows, right);
+  void multiply(int64_t row, int64_t rows, const simd::ByteColumns& right, bool has_zeros) {
+    if (is_crossed_) return crossed_.multiply(row, rows, right, has_zeros);
+    plan_->clipped.multiply(band_, row, rows, right);
     if (has_zeros) plan_->subtract_outer(right.out, rows, right.count, tile_of(band_.totals + row, 1, 0), right.zeros);
   }
 
  private:
+  // On the scale of ClippedProduct::choose_reading, with enough rows to repay the widening of the weights.
+  static constexpr int64_t kCrossedTime = 130;
+  static constexpr int64_t kFewestCrossedRows = 24;
+
   const Plan* plan_ = nullptr;
   simd::ClippedBand band_{};
+  bool is_crossed_ = false;
+  CrossedRows crossed_;
   Scratch row_memory_;
   Scratch number_memory_;
   Scratch clipping_memory_;
