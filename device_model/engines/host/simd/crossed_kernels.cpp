@@ -81,10 +81,7 @@ HWY_INLINE void add_crossed(Quads& sum, Quads earlier, Quads later, const int32_
                  "m"(*reinterpret_cast<const Row*>(weights + kPanelColumns)));
 }
 
-// An integer broadcast would take a turn on an adder.
-HWY_INLINE Quads repeated_pair(const int16_t* pair) {
-  return {_mm256_castps_si256(_mm256_broadcast_ss(reinterpret_cast<const float*>(pair)))};
-}
+HWY_INLINE Quads repeated_pair(const int16_t* pair) { return repeated_lane(reinterpret_cast<const int32_t*>(pair)); }
 
 // Covers the columns from `column` on with tiles of this many panels, then with narrower ones. Returns where
 // prefetching has got to.
@@ -133,7 +130,8 @@ HWY_NOINLINE const int8_t* multiply_tiles(const WidenedRows& left, const Widened
   return ahead;
 }
 
-void multiply_rows(const WidenedRows& left, const WidenedColumns& columns, const ByteColumns& right) {
+// For a host with one multiplier, where a load of its own takes two turns to issue.
+void multiply_wide_tiles(const WidenedRows& left, const WidenedColumns& columns, const ByteColumns& right) {
   static constexpr std::array kByRows{multiply_tiles<1, 2>, multiply_tiles<2, 2>, multiply_tiles<3, 2>};
   const int8_t* ahead = right.ahead;
   for (int64_t row = 0; row < left.count; row += std::ssize(kByRows)) {
@@ -141,9 +139,75 @@ void multiply_rows(const WidenedRows& left, const WidenedColumns& columns, const
   }
 }
 
+// Other hosts are faster with the weights in registers.
+HWY_INLINE void add_crossed(Quads& sum, Quads earlier, Quads later, Quads earlier_weights, Quads later_weights) {
+  decltype(sum.raw) first;
+  decltype(sum.raw) second;
+  asm volatile("vpaddw %2, %1, %0" : "=x"(first) : "x"(later.raw), "x"(earlier_weights.raw));
+  asm volatile("vpaddw %2, %1, %0" : "=x"(second) : "x"(earlier.raw), "x"(later_weights.raw));
+  auto total = sum.raw;
+  asm volatile("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0" : "+x"(total), "+x"(first) : "x"(second));
+  sum.raw = total;
+}
+
+// One panel's tiles, one below the other, up to `end_row`. Returns where prefetching has got to.
+template <int Rows>
+HWY_NOINLINE const int8_t* multiply_panel(const WidenedRows& left, const WidenedColumns& columns,
+                                          const ByteColumns& right, int64_t top, int64_t end_row, int64_t column,
+                                          const int8_t* ahead) {
+  const int64_t count = right.count;
+  const int64_t stride = left.stride;
+  const int64_t step = ceil_div(right.ahead_step_bytes * kPanelColumns * Rows, kPrefetchColumns * kStripRows);
+  for (; top < end_row; top += Rows) {
+    Quads sums[Rows][kParts];
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+      NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
+        sums[row][part] =
+            hn::Add(repeated_lane(left.terms + top + row), hn::LoadU(I(), columns.terms + column + part * kLanes));
+      }
+    }
+    const int16_t* elements = left.elements + top * stride;
+    const int32_t* weights = columns.panels + 2 * column * left.quads;
+    const int16_t* const end = elements + 4 * left.quads;
+    NPU_ROLLED for (; elements != end; elements += 4, weights += 2 * kPanelColumns, ahead += step) {
+      Quads held[2 * kParts];
+      NPU_UNROLLED for (int part = 0; part < 2 * kParts; ++part) held[part] = hn::LoadU(I(), weights + part * kLanes);
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+        const Quads later = repeated_pair(elements + row * stride + 2);
+        const Quads earlier = repeated_pair(elements + row * stride);
+        NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
+          add_crossed(sums[row][part], earlier, later, held[part], held[kParts + part]);
+        }
+      }
+      __builtin_prefetch(ahead, 0, 2);
+    }
+    int32_t* const out = right.out + top * count + column;
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+      NPU_UNROLLED for (int part = 0; part < kParts; ++part)
+          hn::StoreU(sums[row][part], I(), out + row * count + part * kLanes);
+    }
+  }
+  return ahead;
+}
+
+// The rows are spread evenly over the tiles.
+void multiply_tall_tiles(const WidenedRows& left, const WidenedColumns& columns, const ByteColumns& right) {
+  static constexpr std::array kByRows{multiply_panel<1>, multiply_panel<2>, multiply_panel<3>, multiply_panel<4>};
+  const int64_t tiles = ceil_div(left.count, std::ssize(kByRows));
+  const int64_t height = quotient(left.count + tiles - 1, tiles);
+  const int64_t in_taller = (left.count - tiles * (height - 1)) * height;
+  const int8_t* ahead = right.ahead;
+  for (int64_t column = 0; column < right.count; column += kPanelColumns) {
+    ahead = kByRows[height - 1](left, columns, right, 0, in_taller, column, ahead);
+    if (in_taller < left.count) ahead = kByRows[height - 2](left, columns, right, in_taller, left.count, column, ahead);
+  }
+}
+
 }  // namespace
 
-CrossedProduct get_crossed_product() { return {widen_rows, widen_columns, multiply_rows}; }
+CrossedProduct get_crossed_product() {
+  return {widen_rows, widen_columns, host_has(HostFeature::kOneMultiplier) ? multiply_wide_tiles : multiply_tall_tiles};
+}
 #else
 // The table offers it on no other target.
 CrossedProduct get_crossed_product() { return {}; }

@@ -12,6 +12,7 @@ namespace npu {
 class DotRows {
  public:
   static constexpr int64_t kElementBytes = 1;
+  static constexpr int64_t kBatchSums = 3 << 10;  // The epilogue runs when this many are ready, in L1.
 
   struct Plan {
     Plan(const isa::IntegerConvolution& instruction, const simd::ByteKernels& kernels)

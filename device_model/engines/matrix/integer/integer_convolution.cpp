@@ -21,7 +21,6 @@ constexpr int64_t kMaxColumns = 256;
 constexpr int64_t kBandBytes = 256 << 10;
 constexpr int64_t kWeightBlockBytes = 160 << 10;
 constexpr int64_t kMaxBandStrips = 128;
-constexpr int64_t kEpilogueElements = 3072;
 constexpr int64_t kTasksPerThread = 12;
 constexpr int64_t kMinTaskProducts = 512 << 10;
 // Reading a weight takes about as long as multiplying this many rows by it.
@@ -105,7 +104,7 @@ class IntegerProduct {
     const int64_t share_bytes = quotient(right.count * column_bytes, strips);
     right.ahead_step_bytes = quotient(4 * kTileColumns + strips - 1, strips);
 
-    const int64_t batch_strips = quotient(kEpilogueElements / kStripRows + right.count - 1, right.count);
+    const int64_t batch_strips = quotient(Rows::kBatchSums / kStripRows + right.count - 1, right.count);
     right.out = band.sums.template get<int32_t>(batch_strips * kStripRows * right.count);
     for (int64_t strip = 0, row = 0; strip < strips; strip += batch_strips) {
       const int64_t end = band.rows.first_row_of(std::min(strips, strip + batch_strips));
