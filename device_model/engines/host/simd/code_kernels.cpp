@@ -82,8 +82,9 @@ HWY_NOINLINE void multiply_rows(const CodedPanels& panels, const Tile& left, int
     V sums[Rows * kWidth];
     NPU_UNROLLED for (V& sum : sums) sum = hn::Zero(D());
     for_each_weight<HasNibbles, kWidth>(panels, column, [&](int64_t k, int part, V weights) NPU_INLINED {
-      NPU_UNROLLED for (int row = 0; row < Rows; ++row)
-          accumulate(sums[row * kWidth + part], splat(factors[row][k]), weights);
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+        sums[row * kWidth + part] = fused(splat(factors[row][k]), weights, sums[row * kWidth + part]);
+      }
     });
     NPU_UNROLLED for (int index = 0; index < Rows * kWidth; ++index) {
       hn::StoreU(sums[index], D(), out + index / kWidth * kCodedColumns + column + index % kWidth * kLanes);
