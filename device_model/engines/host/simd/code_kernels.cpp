@@ -50,12 +50,12 @@ HWY_INLINE void for_each_weight(const CodedPanels& panels, int64_t column, const
       NPU_UNROLLED for (int part = 0; part < Width; ++part) {
         if (byte % 64 == 0) __builtin_prefetch(codes[part] + byte + ahead, 0, 2);
       }
-      NPU_UNROLLED for (int part = 0; part < Width; ++part) {
-        const auto weight = [&](hn::Vec<I> code)
-                                NPU_INLINED { return fused(hn::ConvertTo(D(), code), scale[part], shift[part]); };
-        const auto code = hn::PromoteTo(I(), hn::LoadU(bytes, codes[part] + byte));
-        take(row, part, weight(HasNibbles ? hn::And(code, hn::Set(I(), 15)) : code));
-        if constexpr (HasNibbles) take(row + 1, part, weight(hn::ShiftRight<4>(code)));
+      NPU_UNROLLED for (int half = 0; half < kRowsPerByte; ++half) {
+        NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+          auto code = hn::PromoteTo(I(), hn::LoadU(bytes, codes[part] + byte));
+          if constexpr (HasNibbles) code = half == 0 ? hn::And(code, hn::Set(I(), 15)) : hn::ShiftRight<4>(code);
+          take(row + half, part, fused(hn::ConvertTo(D(), code), scale[part], shift[part]));
+        }
       }
     }
   }
@@ -82,6 +82,8 @@ HWY_NOINLINE void multiply_rows(const CodedPanels& panels, const Tile& left, int
     V sums[Rows * kWidth];
     NPU_UNROLLED for (V& sum : sums) sum = hn::Zero(D());
     for_each_weight<HasNibbles, kWidth>(panels, column, [&](int64_t k, int part, V weights) NPU_INLINED {
+      // With 16 registers, GCC would load the factors of both nibbles at once, and spill sums.
+      if (HasNibbles && Rows > 2 && HWY_TARGET == HWY_AVX2 && part == 0) asm volatile("" ::: "memory");
       NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
         sums[row * kWidth + part] = fused(splat(factors[row][k]), weights, sums[row * kWidth + part]);
       }
