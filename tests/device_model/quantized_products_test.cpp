@@ -104,6 +104,7 @@ struct IntegerLayer {
   bool is_extreme = false;           // Every byte is at one end of its range, or next to where pairs begin to saturate.
   bool is_symmetric = false;         // Whether the weights surely have no zero points.
   std::optional<int64_t> only_byte;  // Of every pixel, with every weight at its least.
+  std::optional<int64_t> usual_byte;  // Of nearly every pixel.
 };
 
 int64_t window_count(const isa::WindowAxis& axis, int64_t size) {
@@ -135,8 +136,9 @@ void check_integer_convolution(Workbench& bench, const IntegerLayer& layer) {
   const auto byte = [&] {
     return layer.is_extreme ? bench.pick<int64_t>({0, 0, 63, 64, 128, 129, 192, 193, 255, 255}) : bench.between(0, 255);
   };
-  const int64_t rarity = bench.pick({1, 1, 40});  // Four bytes of 64 are the most that share 16-bit sums.
-  const int64_t usual = bench.pick({64, 64, 100, 128});
+  const int64_t rarity =
+      layer.usual_byte ? 40 : bench.pick({1, 1, 40});  // Four bytes of 64 are the most that share 16-bit sums.
+  const int64_t usual = layer.usual_byte.value_or(64);
   const auto pixels = fill_integers(
       bench, image, [&](int64_t) { return least + layer.only_byte.value_or(bench.one_in(rarity) ? byte() : usual); });
   const Operand weights = bench.input(kI8, {groups, panels, quads, 64}, kContiguous);
@@ -196,6 +198,21 @@ TEST(IntegerConvolution, BlockingNeverChangesAResult) {
         IntegerLayer{{2, 12, 13, 32}, {{3, 1, 1}, {3, 1, 1}}, 2, 70}}) {
     Workbench bench(++seed);
     check_integer_convolution(bench, layer);
+  }
+}
+
+// Without VNNI, these go as couples, as unsigned bytes and as signed ones, each at the edge of what 16 bits can sum.
+TEST(IntegerConvolution, AFewLargeBytesAmongSmallOnesAreExact) {
+  int seed = 0;
+  for (const int64_t usual : {10, 64, 100, 128, 192}) {
+    for (const int64_t rows : {1, 2, 7, 31}) {
+      for (const int64_t depth : {27, 198, 400}) {
+        Workbench bench(++seed);
+        check_integer_convolution(
+            bench,
+            {.image = {rows, 1, 1, depth}, .groups = 1, .columns = 112, .is_extreme = true, .usual_byte = usual});
+      }
+    }
   }
 }
 
