@@ -62,11 +62,11 @@ int64_t choose_reading(ClippedBand& band, uint8_t flipped_bits) {
   constexpr int64_t kCoupledTime = 84;
   constexpr int64_t kSignedTime = 104;
   const int64_t rows = std::min(band.rows, ceil_div(kSampleQuads, band.stride) + 1);
-  const int64_t quads = std::min(band.quads, kSampleQuads / 2);
+  const int64_t quads = std::min(band.depth / 8 * 2, kSampleQuads / 2);  // Whole couples, with nothing past the depth.
   std::array<int64_t, 3> times{rows * quads * kCoupledTime, rows * quads * 100, rows * quads * kSignedTime};
   for (int64_t row = 0; row < rows; ++row) {
     const int32_t* const middle = band.left + quotient(band.rows * (2 * row + 1), 2 * rows) * band.stride +
-                                  (band.quads - quads) / (2 * kLanes) * kLanes;
+                                  (band.depth / 4 - quads) / (2 * kLanes) * kLanes;
     for (int64_t quad = 0; quad < quads; quad += kLanes) {
       const Quads left = hn::Xor(hn::LoadU(I(), middle + quad), repeated_byte(flipped_bits));
       const auto time_of = [&](uint64_t large) NPU_INLINED {
@@ -79,7 +79,7 @@ int64_t choose_reading(ClippedBand& band, uint8_t flipped_bits) {
     }
   }
   band.reading = static_cast<Reading>(std::ranges::min_element(times) - times.begin());
-  return quotient(std::ranges::min(times), rows * quads);
+  return quotient(std::ranges::min(times), std::max<int64_t>(rows * quads, 1));
 }
 
 // Takes enough from the quad at `at`, or from its couple, that the rest is safe.

@@ -8,8 +8,8 @@ namespace npu {
 class ClippedRows {
  public:
   static constexpr int64_t kElementBytes = 1;
-  static constexpr int64_t kBatchSums = 12
-                                        << 10;  // Its tiles have uneven heights, and few rows would leave short ones.
+  // Its tiles have uneven heights, and few rows would leave short ones.
+  static constexpr int64_t kBatchSums = 12 << 10;
 
   struct Plan : CrossedRows::Plan {
     using CrossedRows::Plan::Plan;
