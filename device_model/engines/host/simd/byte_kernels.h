@@ -51,22 +51,24 @@ struct ClippedBand {
   int32_t* left;
   int64_t stride;  // Each row has room up to a multiple of 16 quads.
   Reading reading;
-  // ClippedProduct::clip finds these.
+  // Clipper::clip finds these.
   int32_t* totals;            // Of each row's bytes, as they are read.
   int32_t* clippings_before;  // Each row, and the end.
   Clipping* clippings;        // Room for two for each quad.
 };
 
-// The product for x86 hosts that have no VNNI. It is fastest if most left bytes are near 0, or near 128.
-struct ClippedProduct {
+struct Clipper {
   // Sets the band's reading from a sample of its bytes, which are unsigned once they are xor `flipped_bits`. Returns
   // how long a product should take, in hundredths of its time at the host's peak.
   int64_t (*choose_reading)(ClippedBand& band, uint8_t flipped_bits);
   // Then makes the band ready for any number of products.
   void (*clip)(const ClippedBand& band, uint8_t flipped_bits);
-  // Takes no notice of the columns' `zeros`.
-  void (*multiply)(const ClippedBand& band, int64_t row, int64_t rows, const ByteColumns& right);
 };
+Clipper clipper();
+
+// The product for x86 hosts that have no VNNI. It is fastest if most left bytes are near 0, or near 128. It takes no
+// notice of the columns' `zeros`.
+using ClippedProduct = void (*)(const ClippedBand& band, int64_t row, int64_t rows, const ByteColumns& right);
 ClippedProduct clipped_product();
 
 inline constexpr int64_t kCrossedDepthStep = 16;

@@ -190,19 +190,18 @@ HWY_NOINLINE const int8_t* multiply_panel(const WidenedRows& left, const Widened
   return ahead;
 }
 
-// So many rows at a time stay in L2. They are spread evenly over the tiles.
+// So many rows at a time stay in L2.
 void multiply_tall_tiles(const WidenedRows& left, const WidenedColumns& columns, const ByteColumns& right) {
   constexpr int64_t kMostRows = 48;
   static constexpr std::array kByRows{multiply_panel<1>, multiply_panel<2>, multiply_panel<3>, multiply_panel<4>};
   const int8_t* ahead = right.ahead;
   for (int64_t top = 0; top < left.count; top += kMostRows) {
     const int64_t rows = std::min(kMostRows, left.count - top);
-    const int64_t tiles = ceil_div(rows, std::ssize(kByRows));
-    const int64_t height = quotient(rows + tiles - 1, tiles);
-    const int64_t middle = top + (rows - tiles * (height - 1)) * height;
+    const auto [tiles, height, taller] = spread_rows(rows, std::ssize(kByRows));
+    const int64_t middle = top + taller * height;
     for (int64_t column = 0; column < right.count; column += kPanelColumns) {
       ahead = kByRows[height - 1](left, columns, right, top, middle, column, ahead);
-      if (middle < top + rows) ahead = kByRows[height - 2](left, columns, right, middle, top + rows, column, ahead);
+      if (taller < tiles) ahead = kByRows[height - 2](left, columns, right, middle, top + rows, column, ahead);
     }
   }
 }

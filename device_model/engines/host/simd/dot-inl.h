@@ -11,6 +11,7 @@
 #endif
 
 #include "device_model/engines/host/simd/lanes-inl.h"
+#include "device_model/isa/operand.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npu::simd::HWY_NAMESPACE {
@@ -18,6 +19,18 @@ namespace npu::simd::HWY_NAMESPACE {
 using Quads = hn::Vec<I>;
 
 HWY_INLINE Quads repeated_byte(uint8_t byte) { return hn::Set(I(), static_cast<int32_t>(byte * 0x01010101U)); }
+
+// Rows are spread evenly over tiles, as one of very few would wait for its weights.
+struct SpreadRows {
+  int64_t tiles;
+  int64_t height;
+  int64_t taller;  // The first this many have that height, and the others one row less.
+};
+HWY_INLINE SpreadRows spread_rows(int64_t rows, int64_t most_height) {
+  const int64_t tiles = quotient(rows + most_height - 1, most_height);
+  const int64_t height = quotient(rows + tiles - 1, tiles);
+  return {tiles, height, rows - tiles * (height - 1)};
+}
 
 // One byte in each lane.
 HWY_INLINE Quads load_bytes(const uint8_t* from) {

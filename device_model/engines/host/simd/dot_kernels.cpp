@@ -102,15 +102,13 @@ constexpr std::array kTilesByRows{multiply_tiles<Dot, 1, Width>, multiply_tiles<
                                   multiply_tiles<Dot, 3, Width>, multiply_tiles<Dot, 4, Width>,
                                   multiply_tiles<Dot, 5, Width>, multiply_tiles<Dot, kStripRows, Width>};
 
-// The rows are spread evenly over the strips, as one of very few would wait for its weights.
 template <class Dot>
 void multiply_rows(const ByteRows& left, const ByteColumns& right) {
-  const int64_t strips = ceil_div(left.count, kStripRows);
-  const int64_t rows = quotient(left.count + strips - 1, strips);
-  const int64_t longer = left.count - strips * (rows - 1);
+  const SpreadRows spread = spread_rows(left.count, kStripRows);
   const int8_t* ahead = right.ahead;
   for_each_tile(right.count, [&](auto width, int64_t column) NPU_INLINED {
     constexpr const auto& kTiles = kTilesByRows<Dot, decltype(width)::value>;
+    const auto [strips, rows, longer] = spread;
     ahead = kTiles[rows - 1](left, right, 0, longer, column, ahead);
     if (longer < strips) ahead = kTiles[rows - 2](left, right, longer * rows, strips - longer, column, ahead);
   });

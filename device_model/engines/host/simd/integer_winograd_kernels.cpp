@@ -128,15 +128,13 @@ void multiply_points(Points pixels, int64_t tiles, int64_t channels, Points weig
   static constexpr std::array kByRows{multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
                                       multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
   const int64_t pairs = channels / 2;
-  const int64_t strips = ceil_div(tiles, std::ssize(kByRows));
-  const int64_t height = tiles / strips;
-  const int64_t taller = tiles - height * strips;
+  const auto [strips, height, taller] = spread_rows(tiles, std::ssize(kByRows));
   const int64_t quarter_bytes = next.channels / 16 * kQuadRowBytes;
   for (int point = 0; point < IntegerWinograd::kPoints; ++point) {
     const int8_t* const ahead = next.first + point / 4 * next.tap_stride_bytes + point % 4 * quarter_bytes;
     for (int64_t at = 0; at < quarter_bytes; at += kQuadRowBytes) __builtin_prefetch(ahead + at, 0, 2);
     for (int64_t strip = 0, tile = 0; strip < strips; ++strip) {
-      const int64_t rows = height + (strip < taller ? 1 : 0);
+      const int64_t rows = strip < taller ? height : height - 1;
       kByRows[rows - 1](pixels.data + point * pixels.stride + tile * pairs, pairs,
                         weights.data + point * weights.stride, out.data + point * out.stride + tile * kPanelColumns);
       tile += rows;

@@ -13,7 +13,8 @@ class ClippedRows {
 
   struct Plan : CrossedRows::Plan {
     using CrossedRows::Plan::Plan;
-    simd::ClippedProduct clipped = simd::clipped_product();
+    simd::Clipper clipper = simd::clipper();
+    simd::ClippedProduct multiply_clipped = simd::clipped_product();
   };
 
   void start(const Plan& plan, const RowBand& band) {
@@ -32,21 +33,21 @@ class ClippedRows {
              .clippings_before = numbers + rows,
              .clippings = clipping_memory_.get<simd::Clipping>(2 * rows * quads)};
     band.windows->copy(*band.context, band.range, reinterpret_cast<uint8_t*>(band_.left), 4 * stride);
-    const int64_t time = plan.clipped.choose_reading(band_, plan.flip);
+    const int64_t time = plan.clipper.choose_reading(band_, plan.flip);
     is_crossed_ = time > kCrossedTime && rows >= kFewestCrossedRows && plan.product.multiply != nullptr;
-    is_crossed_ ? crossed_.start(plan, band) : plan.clipped.clip(band_, plan.flip);
+    is_crossed_ ? crossed_.start(plan, band) : plan.clipper.clip(band_, plan.flip);
   }
 
   int64_t first_row_of(int64_t strip) const { return std::min(band_.rows, strip * simd::kStripRows); }
 
   void multiply(int64_t row, int64_t rows, const simd::ByteColumns& right, bool has_zeros) {
     if (is_crossed_) return crossed_.multiply(row, rows, right, has_zeros);
-    plan_->clipped.multiply(band_, row, rows, right);
+    plan_->multiply_clipped(band_, row, rows, right);
     if (has_zeros) plan_->subtract_outer(right.out, rows, right.count, tile_of(band_.totals + row, 1, 0), right.zeros);
   }
 
  private:
-  // On the scale of ClippedProduct::choose_reading, with enough rows to repay the widening of the weights.
+  // On the scale of Clipper::choose_reading, with enough rows to repay the widening of the weights.
   static constexpr int64_t kCrossedTime = 130;
   static constexpr int64_t kFewestCrossedRows = 24;
 
