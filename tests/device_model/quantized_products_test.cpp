@@ -216,6 +216,17 @@ TEST(IntegerConvolution, AFewLargeBytesAmongSmallOnesAreExact) {
   }
 }
 
+// With AVX2 alone, so many rows and columns repay sums that stay in 16 bits for longer.
+TEST(IntegerConvolution, LargeLayersOfSmallBytesAreExact) {
+  for (int seed = 0; seed < 8; ++seed) {
+    Workbench bench(seed);
+    check_integer_convolution(bench, {.image = {60 + seed, 1, 1, seed < 4 ? 125 : 510},
+                                      .groups = seed < 4 ? 1 : 2,
+                                      .columns = 420,
+                                      .usual_byte = seed % 2 == 0 ? 3 : 125});
+  }
+}
+
 TEST(IntegerConvolution, TilesOfThreeByThreeWindowsEqualThePlainSum) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "device_model/engines/matrix/integer/bounded_rows.h"
 #include "device_model/engines/matrix/integer/crossed_rows.h"
 
 namespace npu {
 
-// Some rows of the left matrix, copied for simd::ClippedProduct. Those with too much to clip are crossed instead.
+// Some rows of the left matrix, copied for simd::ClippedProduct. They are bounded or crossed if that is faster.
 class ClippedRows {
  public:
   static constexpr int64_t kElementBytes = 1;
@@ -12,7 +13,10 @@ class ClippedRows {
   static constexpr int64_t kBatchSums = 12 << 10;
 
   struct Plan : CrossedRows::Plan {
-    using CrossedRows::Plan::Plan;
+    Plan(const isa::IntegerConvolution& instruction, const simd::ByteKernels& kernels)
+        : CrossedRows::Plan(instruction, kernels), bounded(instruction) {}
+
+    BoundedRows::Plan bounded;
     simd::Clipper clipper = simd::clipper();
     simd::ClippedProduct multiply_clipped = simd::clipped_product();
   };
@@ -34,26 +38,38 @@ class ClippedRows {
              .clippings = clipping_memory_.get<simd::Clipping>(2 * rows * quads)};
     band.windows->copy(*band.context, band.range, reinterpret_cast<uint8_t*>(band_.left), 4 * stride);
     const int64_t time = plan.clipper.choose_reading(band_, plan.flip);
-    is_crossed_ = time > kCrossedTime && rows >= kFewestCrossedRows && plan.product.multiply != nullptr;
-    is_crossed_ ? crossed_.start(plan, band) : plan.clipper.clip(band_, plan.flip);
+    const bool would_cross = time > kCrossedTime && rows >= kFewestCrossedRows && plan.product.multiply != nullptr;
+    if (bounded_.take(plan.bounded, *band.context, band_, plan.flip, would_cross ? kCrossedTime : time)) {
+      way_ = Way::kBounded;
+    } else if (would_cross) {
+      way_ = Way::kCrossed;
+      crossed_.start(plan, band);
+    } else {
+      way_ = Way::kClipped;
+      plan.clipper.clip(band_, plan.flip);
+    }
   }
 
   int64_t first_row_of(int64_t strip) const { return std::min(band_.rows, strip * simd::kStripRows); }
 
   void multiply(int64_t row, int64_t rows, const simd::ByteColumns& right, bool has_zeros) {
-    if (is_crossed_) return crossed_.multiply(row, rows, right, has_zeros);
-    plan_->multiply_clipped(band_, row, rows, right);
+    if (way_ == Way::kCrossed) return crossed_.multiply(row, rows, right, has_zeros);
+    way_ == Way::kBounded ? bounded_.multiply(plan_->bounded, row, rows, right)
+                          : plan_->multiply_clipped(band_, row, rows, right);
     if (has_zeros) plan_->subtract_outer(right.out, rows, right.count, tile_of(band_.totals + row, 1, 0), right.zeros);
   }
 
  private:
+  enum class Way : uint8_t { kClipped, kBounded, kCrossed };
+
   // On the scale of Clipper::choose_reading, with enough rows to repay the widening of the weights.
   static constexpr int64_t kCrossedTime = 130;
   static constexpr int64_t kFewestCrossedRows = 24;
 
   const Plan* plan_ = nullptr;
   simd::ClippedBand band_{};
-  bool is_crossed_ = false;
+  Way way_ = Way::kClipped;
+  BoundedRows bounded_;
   CrossedRows crossed_;
   Scratch row_memory_;
   Scratch number_memory_;
