@@ -207,6 +207,24 @@ void check_random_convolutions(int64_t least_groups, int64_t most_groups) {
 
 TEST(Convolution, DenseSumsInOrder) { check_random_convolutions(1, 1); }
 TEST(Convolution, GroupsReadTheirOwnChannels) { check_random_convolutions(2, 4); }
+
+TEST(Convolution, SmallGroupsSideBySideSumInOrder) {
+  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    bench.use_joined_groups();
+    if (seed % 7 == 0) bench.use_special_values();
+    const auto axis = [&] {
+      return isa::WindowAxis{bench.between(1, 3), bench.between(1, 2), bench.between(0, 3), bench.between(1, 2)};
+    };
+    const int64_t size = bench.pick({4, 8});
+    const bool is_wide = seed % 10 == 1;
+    const Dims image{bench.between(1, 2), bench.between(1, is_wide ? 3 : 17), is_wide ? 401 : bench.between(1, 17),
+                     size * bench.between(4, is_wide ? 5 : 19)};
+    check_convolution(bench, {image, {axis(), axis()}, image[3] / size, size},
+                      bench.pick({Ending::kStore, Ending::kRandom, Ending::kInPlace}));
+  }
+}
+
 TEST(Convolution, DepthwiseColumnsReadTheirOwnChannel) { check_random_convolutions(0, 0); }
 
 TEST(Convolution, DepthwiseTilesOfEveryShapeSumInOrder) {

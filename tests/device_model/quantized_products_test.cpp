@@ -190,6 +190,19 @@ TEST(IntegerConvolution, RandomLayersEqualThePlainSum) {
   }
 }
 
+TEST(IntegerConvolution, SmallGroupsSideBySideEqualThePlainSum) {
+  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    bench.use_joined_groups();
+    const int64_t size = bench.pick({4, 8});
+    const bool is_wide = seed % 10 == 1;
+    const Dims image{bench.between(1, 2), bench.between(1, is_wide ? 3 : 15), is_wide ? 401 : bench.between(1, 15),
+                     size * bench.between(4, is_wide ? 5 : 19)};
+    check_integer_convolution(bench,
+                              {image, random_window(bench, 3), image[3] / size, size, seed % 2 == 0, seed % 5 != 0});
+  }
+}
+
 TEST(IntegerConvolution, BlockingNeverChangesAResult) {
   int seed = 0;
   for (const IntegerLayer& layer :

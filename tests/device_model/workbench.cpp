@@ -108,10 +108,12 @@ Operand Workbench::add_operand(DType dtype, const Dims& sizes, const Layout& lay
   std::iota(order.begin(), order.end(), 0);
   const bool is_plain = one_in(3);
   if (!is_plain && one_in(2)) std::shuffle(order.begin(), order.begin() + free_axes, random_);
+  const bool is_joined = has_joined_groups_ && operand.rank() == 3 && free_axes >= 2;
+  if (is_joined) order = {1, 0, 2};
   int64_t stride = 1;
   for (int64_t place = operand.rank(); place-- > 0;) {
     const int64_t axis = order[place];
-    const bool may_vary = !is_plain && place < free_axes;
+    const bool may_vary = !is_plain && place < (is_joined ? 1 : free_axes);
     if (may_vary && one_in(3)) stride += between(1, std::min<int64_t>(stride + 1, 5));
     const bool repeats = std::ranges::count(layout.repeated_axes, axis) > 0 || (may_vary && !is_output && one_in(6));
     operand.strides[axis] = repeats ? 0 : stride;

@@ -48,6 +48,8 @@ class Workbench {
   void use_special_values() { has_special_values_ = true; }
   // From now on, about half of the random floats are zero, of either sign.
   void use_many_zeros() { has_many_zeros_ = true; }
+  // From now on, an operand of [groups, rows, columns] has its groups side by side in each row, as an image does.
+  void use_joined_groups() { has_joined_groups_ = true; }
 
   // Each has a buffer of its own, full of random elements. An input ends where its buffer does, so that a sanitizer
   // sees a read past it. An output has guard elements on both sides.
@@ -77,6 +79,7 @@ class Workbench {
   std::mt19937_64 random_;
   bool has_special_values_ = false;
   bool has_many_zeros_ = false;
+  bool has_joined_groups_ = false;
   std::vector<DType> dtypes_;
   Memory initial_;
   Memory expected_;

@@ -2,6 +2,7 @@
 #include "device_model/engines/host/simd/byte_kernels.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -89,6 +90,32 @@ void interleave_any(std::span<const Tile> lines, int64_t pixels, int64_t channel
   kByLines[lines.size() - 1](lines.data(), pixels, channels, flipped_bits, out);
 }
 
+void spread_group_quads(const GroupedPixels& given) {
+  const GroupedPixels pixels = given;  // Stores cannot change a copy, so it stays in registers.
+  const int64_t quads = pixels.group_size / 4;
+  const Quads flip = repeated_byte(pixels.flipped_bits);
+  for (int64_t channel = 0; channel < pixels.channels; channel += kLanes) {
+    const int64_t first_read = std::min(channel / kPanelColumns * kPanelColumns, pixels.channels - kPanelColumns);
+    const Quads groups = hn::And(hn::Iota(I(), channel), hn::Set(I(), -pixels.group_size));
+    for (int64_t quad = 0; quad < quads; ++quad) {
+      const Quads starts = hn::And(hn::Add(groups, hn::Set(I(), 4 * quad - first_read)), hn::Set(I(), 12));
+      const uint8_t* from = pixels.first + first_read;
+      int32_t* to = pixels.out + quad * pixels.out_stride + channel;
+      for (int64_t left = pixels.count; left > 0; --left, from += pixels.stride, to += quads * pixels.out_stride) {
+#if HWY_TARGET == HWY_SCALAR
+        Quads found;
+        std::memcpy(&found.raw, from + starts.raw, sizeof(found.raw));
+#else
+        const Quads places = hn::Add(hn::Mul(starts, repeated_byte(1)), hn::Set(I(), 0x03020100));
+        const auto bytes = hn::LoadDup128(hn::Repartition<uint8_t, I>(), from);
+        const Quads found = hn::TableLookupBytes(bytes, places);
+#endif
+        hn::StoreU(hn::Xor(found, flip), I(), to);
+      }
+    }
+  }
+}
+
 void subtract_outer_product(int32_t* sums, int64_t rows, int64_t columns, const Tile& of_rows,
                             const int32_t* of_columns) {
   const Tile factors = of_rows;
@@ -154,6 +181,7 @@ void sum_of_patch(const BytePatch& given, int32_t first, int32_t* out) {
 }  // namespace
 
 Interleave get_interleave() { return interleave_any; }
+SpreadGroups get_spread_groups() { return spread_group_quads; }
 SubtractOuter get_subtract_outer() { return subtract_outer_product; }
 BytePooling get_byte_pooling() { return {greatest_of_patch, sum_of_patch}; }
 
@@ -164,9 +192,11 @@ HWY_AFTER_NAMESPACE();
 namespace npu::simd {
 
 HWY_EXPORT(get_interleave);
+HWY_EXPORT(get_spread_groups);
 HWY_EXPORT(get_subtract_outer);
 HWY_EXPORT(get_byte_pooling);
 Interleave interleave() { return HWY_DYNAMIC_DISPATCH(get_interleave)(); }
+SpreadGroups spread_groups() { return HWY_DYNAMIC_DISPATCH(get_spread_groups)(); }
 SubtractOuter subtract_outer() { return HWY_DYNAMIC_DISPATCH(get_subtract_outer)(); }
 BytePooling byte_pooling() { return HWY_DYNAMIC_DISPATCH(get_byte_pooling)(); }
 

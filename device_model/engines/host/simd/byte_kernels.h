@@ -134,6 +134,22 @@ using Interleave = void (*)(std::span<const Tile> lines, int64_t pixels, int64_t
                             int32_t* out);
 Interleave interleave();
 
+// Pixels whose channels are in groups of 4 or 8.
+struct GroupedPixels {
+  const uint8_t* first;
+  int64_t count;
+  int64_t stride;
+  int64_t channels;  // The 16 bytes that end with the last must be readable.
+  int64_t group_size;
+  uint8_t flipped_bits;
+  int32_t* out;
+  int64_t out_stride;
+};
+// Each pixel gets a row of `out` for each quad of a group. In row q, each channel has quad q of its own group, xor
+// `flipped_bits`. Other quads, up to the next multiple of 16 channels, are unspecified.
+using SpreadGroups = void (*)(const GroupedPixels& pixels);
+SpreadGroups spread_groups();
+
 // sums[r][c] -= of_rows[r] * of_columns[c], on i32 that wrap. The rows of `sums` have whole panels.
 using SubtractOuter = void (*)(int32_t* sums, int64_t rows, int64_t columns, const Tile& of_rows,
                                const int32_t* of_columns);

@@ -120,6 +120,9 @@ using MultiplyStrip = void (*)(const Strip& strip);
 MultiplyStrip multiply_strip();
 // Each segment is one tap: column c takes left[...][c] times that row of the panels. `depth` is unused.
 MultiplyStrip depthwise_strip();
+// The columns are in groups of `depth`, which is 4 or 8. Each segment is one tap: column c takes its own group's
+// floats of left[...] times that many rows of the panels. The left rows have room for whole panels.
+MultiplyStrip grouped_strip();
 
 // The two transforms of the winograd instruction, on one tile. Point p is `p * point_stride` floats on, and has room
 // for whole panels.

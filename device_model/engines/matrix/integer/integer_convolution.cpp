@@ -8,6 +8,7 @@
 #include "device_model/engines/matrix/integer/dot_rows.h"
 #include "device_model/engines/matrix/integer/integer_epilogue.h"
 #include "device_model/engines/matrix/integer/integer_winograd.h"
+#include "device_model/engines/matrix/small_groups.h"
 
 namespace npu {
 namespace {
@@ -127,9 +128,7 @@ class IntegerProduct {
   int64_t depth_;
 };
 
-}  // namespace
-
-Routine prepare_routine(const isa::IntegerConvolution& instruction) {
+Routine prepare_by_group(const isa::IntegerConvolution& instruction) {
   const simd::ByteKernels& kernels = simd::byte_kernels();
   if (kernels.multiply != nullptr) return IntegerProduct<DotRows>(instruction, kernels);
   const bool crosses =
@@ -138,6 +137,12 @@ Routine prepare_routine(const isa::IntegerConvolution& instruction) {
                            : Routine(IntegerProduct<ClippedRows>(instruction, kernels));
   if (!repays_integer_winograd(instruction)) return direct;
   return prepare_integer_winograd(instruction, std::move(direct));
+}
+
+}  // namespace
+
+Routine prepare_routine(const isa::IntegerConvolution& instruction) {
+  return prepare_small_groups(instruction, prepare_by_group(instruction));
 }
 
 }  // namespace npu

@@ -7,6 +7,7 @@
 #include "device_model/engines/matrix/narrow_convolution.h"
 #include "device_model/engines/matrix/product/half_panels.h"
 #include "device_model/engines/matrix/product/skipping_product.h"
+#include "device_model/engines/matrix/small_groups.h"
 
 namespace npu {
 namespace {
@@ -238,6 +239,7 @@ Routine prepare_routine(const isa::ScaledMatmul& instruction) {
 }
 
 Routine prepare_routine(const isa::Convolution& instruction) {
+  if (std::optional<Routine> groups = prepare_small_groups(instruction)) return std::move(*groups);
   if (std::optional<Routine> narrow = prepare_narrow_convolution(instruction)) return std::move(*narrow);
   if (std::optional<Routine> depthwise = prepare_depthwise(instruction)) return std::move(*depthwise);
   if (std::optional<isa::Operand> pixels = as_matrix(instruction)) {
