@@ -90,30 +90,42 @@ void interleave_any(std::span<const Tile> lines, int64_t pixels, int64_t channel
   kByLines[lines.size() - 1](lines.data(), pixels, channels, flipped_bits, out);
 }
 
-void spread_group_quads(const GroupedPixels& given) {
+// `Count` is the quads in a group.
+template <int Count>
+void spread_quads(const GroupedPixels& given) {
+  constexpr int kParts = kPanelColumns / kLanes;
   const GroupedPixels pixels = given;  // Stores cannot change a copy, so it stays in registers.
-  const int64_t quads = pixels.group_size / 4;
   const Quads flip = repeated_byte(pixels.flipped_bits);
-  for (int64_t channel = 0; channel < pixels.channels; channel += kLanes) {
-    const int64_t first_read = std::min(channel / kPanelColumns * kPanelColumns, pixels.channels - kPanelColumns);
-    const Quads groups = hn::And(hn::Iota(I(), channel), hn::Set(I(), -pixels.group_size));
-    for (int64_t quad = 0; quad < quads; ++quad) {
-      const Quads starts = hn::And(hn::Add(groups, hn::Set(I(), 4 * quad - first_read)), hn::Set(I(), 12));
-      const uint8_t* from = pixels.first + first_read;
-      int32_t* to = pixels.out + quad * pixels.out_stride + channel;
-      for (int64_t left = pixels.count; left > 0; --left, from += pixels.stride, to += quads * pixels.out_stride) {
+  for (int64_t channel = 0; channel < pixels.channels; channel += kPanelColumns) {
+    const int64_t first_read = std::min(channel, pixels.channels - kPanelColumns);
+    Quads places[Count][kParts];
+    NPU_UNROLLED for (int index = 0; index < Count * kParts; ++index) {
+      const Quads groups = hn::And(hn::Iota(I(), channel + index % kParts * kLanes), hn::Set(I(), -4 * Count));
+      const Quads starts = hn::And(hn::Add(groups, hn::Set(I(), index / kParts * 4 - first_read)), hn::Set(I(), 12));
+      places[index / kParts][index % kParts] = hn::Add(hn::Mul(starts, repeated_byte(1)), hn::Set(I(), 0x03020100));
+    }
+    const uint8_t* from = pixels.first + first_read;
+    int32_t* to = pixels.out + channel;
+    for (int64_t left = pixels.count; left > 0; --left, from += pixels.stride) {
 #if HWY_TARGET == HWY_SCALAR
-        Quads found;
-        std::memcpy(&found.raw, from + starts.raw, sizeof(found.raw));
+      const auto found = [&](Quads place) {
+        std::memcpy(&place.raw, from + (place.raw & 15), sizeof(place.raw));
+        return hn::Xor(place, flip);
+      };
 #else
-        const Quads places = hn::Add(hn::Mul(starts, repeated_byte(1)), hn::Set(I(), 0x03020100));
-        const auto bytes = hn::LoadDup128(hn::Repartition<uint8_t, I>(), from);
-        const Quads found = hn::TableLookupBytes(bytes, places);
+      const Quads bytes = hn::Xor(hn::BitCast(I(), hn::LoadDup128(hn::Repartition<uint8_t, I>(), from)), flip);
+      const auto found = [&](Quads place) NPU_INLINED { return hn::TableLookupBytes(bytes, place); };
 #endif
-        hn::StoreU(hn::Xor(found, flip), I(), to);
+      NPU_UNROLLED for (int quad = 0; quad < Count; ++quad, to += pixels.out_stride) {
+        NPU_UNROLLED for (int part = 0; part < kParts; ++part)
+            hn::StoreU(found(places[quad][part]), I(), to + part * kLanes);
       }
     }
   }
+}
+
+void spread_group_quads(const GroupedPixels& pixels) {
+  (pixels.group_size == 4 ? spread_quads<1> : spread_quads<2>)(pixels);
 }
 
 void subtract_outer_product(int32_t* sums, int64_t rows, int64_t columns, const Tile& of_rows,
