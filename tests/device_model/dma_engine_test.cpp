@@ -20,6 +20,27 @@ TEST(Copy, MovesElementsBetweenAnyTwoLayouts) {
   }
 }
 
+TEST(Copy, TransposesShortRowsWhereverTheyStart) {
+  for (int seed = 0; seed < 120 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    bench.use_special_values();
+    const DType dtype = bench.pick({kU8, kU8, kF16, kF32});
+    const int64_t count = bench.pick({2, 4, 8});
+    const Dims sizes{bench.between(1, 3), bench.between(1, 40), bench.between(1, 20), count};
+    const auto somewhere_in = [&](Operand whole) {
+      whole.offset = bench.one_in(6) ? whole.offset : round_up(whole.offset, count);
+      return Operand{
+          whole.buffer, dtype, whole.offset, sizes, {sizes[1] * sizes[2] * count, sizes[2] * count, count, 1}};
+    };
+    const Dims room{element_count(sizes) + count};
+    isa::Copy copy{somewhere_in(bench.input(dtype, room, kContiguous)),
+                   somewhere_in(bench.output(dtype, room, kContiguous))};
+    copy.source.strides = {copy.source.strides[0], count, sizes[1] * count, 1};
+    bench.expect(copy.out, bench.read(copy.source));
+    bench.check(copy);
+  }
+}
+
 TEST(Copy, MakesThreeColoursChannelsLast) {
   for (const DType dtype : {kU8, kF16, kF32, kI64}) {
     for (const int64_t pixels : {5, 64, 1031}) {

@@ -10,6 +10,30 @@ namespace {
 
 constexpr int64_t kGrainBytes = 64 << 10;
 
+// The vector engine's address generators already handle every layout.
+Routine prepare_copy(const isa::Operand& source, const isa::Operand& out) {
+  return prepare_routine(isa::Vector{.outputs = {out},
+                                     .inputs = {source},
+                                     .program = {{VectorOp::kLoad, out.dtype}, {VectorOp::kStore, out.dtype, {0}}}});
+}
+
+// Each row as one element, if it is as long as one and they all start at whole ones.
+std::optional<isa::Operand> with_rows_as_elements(isa::Operand operand) {
+  if (operand.rank() < 2 || operand.sizes.back() < 2 || operand.strides.back() != 1) return std::nullopt;
+  const int64_t count = operand.sizes.back();
+  const int64_t bytes = count * size_bytes(operand.dtype);
+  operand.sizes.pop_back();
+  operand.strides.pop_back();
+  const auto is_whole = [&](int64_t elements) { return elements % count == 0; };
+  if ((bytes != 4 && bytes != 8) || !is_whole(operand.offset) || !std::ranges::all_of(operand.strides, is_whole)) {
+    return std::nullopt;
+  }
+  operand.dtype = bytes == 4 ? DType::kI32 : DType::kI64;
+  operand.offset /= count;
+  for (int64_t& stride : operand.strides) stride /= count;
+  return operand;
+}
+
 }  // namespace
 
 void copy_bytes(std::byte* destination, const std::byte* source, int64_t size_bytes, ThreadPool& pool) {
@@ -18,12 +42,18 @@ void copy_bytes(std::byte* destination, const std::byte* source, int64_t size_by
                   [&](int64_t begin, int64_t end) { std::memmove(destination + begin, source + begin, end - begin); });
 }
 
-// The vector engine's address generators already handle every layout.
+// Rows of a few bytes, such as the quads of integer weights, move fastest whole.
 Routine prepare_routine(const isa::Copy& instruction) {
-  const DType dtype = instruction.out.dtype;
-  return prepare_routine(isa::Vector{.outputs = {instruction.out},
-                                     .inputs = {instruction.source},
-                                     .program = {{VectorOp::kLoad, dtype}, {VectorOp::kStore, dtype, {0}}}});
+  Routine by_elements = prepare_copy(instruction.source, instruction.out);
+  const std::optional<isa::Operand> source = with_rows_as_elements(instruction.source);
+  const std::optional<isa::Operand> out = with_rows_as_elements(instruction.out);
+  if (!source || !out || (source->is_contiguous() && out->is_contiguous())) return by_elements;
+  return [source = *source, out = *out, by_rows = prepare_copy(*source, *out),
+          by_elements = std::move(by_elements)](const EngineContext& context) {
+    const auto starts =
+        reinterpret_cast<uintptr_t>(context.start(source)) | reinterpret_cast<uintptr_t>(context.start(out));
+    (starts % size_bytes(out.dtype) == 0 ? by_rows : by_elements)(context);
+  };
 }
 
 Routine prepare_routine(const isa::Pack& instruction) {
