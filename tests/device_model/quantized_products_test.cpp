@@ -245,7 +245,7 @@ TEST(IntegerConvolution, TilesOfThreeByThreeWindowsEqualThePlainSum) {
     Workbench bench(seed);
     const int64_t groups = bench.pick({1, 1, 2});
     const bool is_deep = seed % 4 == 0;
-    const int64_t channels = is_deep ? bench.pick({128, 144, 272}) : bench.pick({16, 48});
+    const int64_t channels = is_deep ? bench.pick({128, 136, 272}) : bench.pick({8, 16, 24, 48});
     const Dims image{bench.between(1, 2), bench.between(7, 9), bench.between(7, is_deep ? 9 : 50), groups * channels};
     const isa::Window window{{3, 1, bench.between(1, 2)}, {3, 1, bench.between(0, 3)}};
     check_integer_convolution(

@@ -102,6 +102,27 @@ TEST(VectorEngine, TheGroupsOfAChannelsLastImageReduceInTheStatedOrder) {
   }
 }
 
+TEST(VectorEngine, RowsThatLieSideBySideReduceInTheStatedOrder) {
+  for (int seed = 0; seed < 90 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    if (seed % 4 == 0) bench.use_special_values();
+    const bool is_long = seed % 6 == 1;
+    const Dims sizes{bench.between(1, 2), bench.between(8, is_long ? 20 : 150), bench.between(2, is_long ? 7000 : 70)};
+    Operand image = bench.input(kF32, {sizes[0], sizes[2], sizes[1]}, {1});
+    std::swap(image.sizes[1], image.sizes[2]);
+    std::swap(image.strides[1], image.strides[2]);
+    const Operand out = bench.output(kF32, sizes, {.repeated_axes = {2}});
+    ProgramBuilder program;
+    const int64_t x = program.load(image);
+    int64_t value = program.apply(bench.pick({kReduceSum, kReduceSum, kReduceMax, kReduceMin}), {x});
+    if (bench.one_in(2)) value = program.apply(kDiv, {value, program.constant(49)});
+    if (bench.one_in(3)) value = program.apply(kAdd, {value, program.load(out)});
+    if (bench.one_in(8)) program.store(program.apply(kSub, {x, value}), bench.output(kF32, sizes));
+    program.store(value, out);
+    check_vector(bench, program, 1);
+  }
+}
+
 // Runs of these ops stay in registers.
 void check_chain(Workbench& bench, const Dims& sizes, int64_t length, const Layout& layout) {
   ProgramBuilder program;

@@ -102,10 +102,31 @@ constexpr std::array<TileRoutine, sizeof...(Ops)> routines_for(std::index_sequen
 template <DType Type, class T>
 constexpr auto kRoutines = routines_for<Type, T>(std::make_index_sequence<kVectorOps.size()>());
 
+// Rows of `Size` to twice as many bytes, each as two moves that may overlap. A call of the library would take longer.
+template <size_t Size>
+void copy_short_rows(const Tile& source, const Tile& out, int64_t rows, int64_t element_bytes, size_t row_bytes) {
+  if constexpr (Size > 4) {
+    if (row_bytes < Size) return copy_short_rows<Size / 2>(source, out, rows, element_bytes, row_bytes);
+  }
+  const std::byte* from = source.data;
+  std::byte* to = out.data;
+  const int64_t from_step = source.row_stride * element_bytes;
+  const int64_t to_step = out.row_stride * element_bytes;
+  for (; rows > 0; --rows, from += from_step, to += to_step) {
+    std::array<std::byte, Size> last;
+    std::memcpy(last.data(), from + row_bytes - Size, Size);
+    std::memmove(to, from, Size);
+    std::memcpy(to + row_bytes - Size, last.data(), Size);
+  }
+}
+
 template <class T>
 void copy_elements(Tile source, Tile out, int64_t rows, int64_t columns) {
   if (source.row_stride == columns * source.column_stride && out.row_stride == columns * out.column_stride) {
     columns *= std::exchange(rows, 1);
+  } else if (const size_t bytes = columns * sizeof(T);
+             source.column_stride == 1 && out.column_stride == 1 && bytes >= 4 && bytes <= 32) {
+    return copy_short_rows<16>(source, out, rows, sizeof(T), bytes);
   } else if (columns < 8 && rows > columns) {  // The longer loop goes inside.
     std::swap(rows, columns);
     std::swap(source.row_stride, source.column_stride);

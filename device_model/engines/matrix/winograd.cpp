@@ -114,7 +114,7 @@ class TiledProduct {
     const int64_t point_stride = winograd_.weights.strides[0];
     const int64_t next_column = task.column + task.columns < columns_ ? task.column + task.columns : 0;
     std::array<const float*, kStripRows> rows{};
-    simd::Strip strip{.columns = products.row_stride,
+    simd::Strip strip{.columns = round_up(task.columns, kPanelColumns / 2),
                       .left = rows.data(),
                       .depth = channels_,
                       .panel_stride = winograd_.weights.strides[1],

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "device_model/engines/vector/short_rows.h"
+#include "device_model/engines/vector/side_by_side.h"
 #include "device_model/engines/vector/staged_rows.h"
 #include "device_model/engines/vector/vector_interpreter.h"
 
@@ -102,6 +103,7 @@ Routine prepare_routine(const isa::Vector& instruction) {
     swap_axes(operands, split - 1, split);
   }
   if (reduces) {
+    if (std::optional<Routine> together = prepare_side_by_side(shaped)) return std::move(*together);
     if (std::optional<Routine> staged = prepare_staged_rows(shaped)) return std::move(*staged);
   } else {
     enlarge_blocks(operands);

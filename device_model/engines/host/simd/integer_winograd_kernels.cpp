@@ -41,8 +41,10 @@ HWY_INLINE void transform_square(const Transform& transform, const Load& load, c
   }
 }
 
+// `Step` channels at a time.
+template <int Step>
 void spread_pixels(const uint8_t* const* pixels, int64_t channel, int64_t channels, uint8_t flipped_bits, Points out) {
-  const hn::CappedTag<int16_t, IntegerWinograd::kChannelStep> words;
+  const hn::CappedTag<int16_t, Step> words;
   const hn::Rebind<int8_t, decltype(words)> bytes;
   const auto flip = hn::Set(bytes, static_cast<int8_t>(flipped_bits));
   const auto transform = [](const auto& get, const auto& put) NPU_INLINED {
@@ -58,7 +60,8 @@ void spread_pixels(const uint8_t* const* pixels, int64_t channel, int64_t channe
     put(4, hn::Sub(even, hn::Add(odd, odd)));
     put(5, hn::Sub(hn::Sub(d[5], d[3]), hn::ShiftLeft<2>(odd)));
   };
-  for (int64_t at = 0; at < channels; at += IntegerWinograd::kChannelStep) {
+  int64_t at = 0;
+  for (; at + Step <= channels; at += Step) {
     transform_square<kSideRead, kSideRead>(
         transform,
         [&](int y, int x) NPU_INLINED {
@@ -68,6 +71,10 @@ void spread_pixels(const uint8_t* const* pixels, int64_t channel, int64_t channe
         [&](int y, int x, auto value) NPU_INLINED {
           hn::StoreU(value, words, reinterpret_cast<int16_t*>(out.data + (y * kSideRead + x) * out.stride) + at);
         });
+  }
+  if constexpr (Step > IntegerWinograd::kChannelStep) {
+    if (at < channels)
+      spread_pixels<Step / 2>(pixels, channel + at, channels - at, flipped_bits, {out.data + at / 2, out.stride});
   }
 }
 
@@ -129,7 +136,7 @@ void multiply_points(Points pixels, int64_t tiles, int64_t channels, Points weig
                                       multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
   const int64_t pairs = channels / 2;
   const auto [strips, height, taller] = spread_rows(tiles, std::ssize(kByRows));
-  const int64_t quarter_bytes = next.channels / 16 * kQuadRowBytes;
+  const int64_t quarter_bytes = next.channels * kQuadRowBytes / 16;
   for (int point = 0; point < IntegerWinograd::kPoints; ++point) {
     const int8_t* const ahead = next.first + point / 4 * next.tap_stride_bytes + point % 4 * quarter_bytes;
     for (int64_t at = 0; at < quarter_bytes; at += kQuadRowBytes) __builtin_prefetch(ahead + at, 0, 2);
@@ -171,7 +178,7 @@ void fold_points(Points products, const int32_t* first, const IntegerWinograd::S
 
 }  // namespace
 
-IntegerWinograd get_integer_winograd() { return {spread_pixels, spread_weights, multiply_points, fold_points}; }
+IntegerWinograd get_integer_winograd() { return {spread_pixels<16>, spread_weights, multiply_points, fold_points}; }
 #else
 // No other target takes it.
 IntegerWinograd get_integer_winograd() { return {}; }

@@ -13,7 +13,7 @@ struct IntegerWinograd {
   static constexpr int kSide = 4;
   static constexpr int kSideRead = 6;
   static constexpr int kPoints = kSideRead * kSideRead;
-  static constexpr int64_t kChannelStep = 16;
+  static constexpr int64_t kChannelStep = 8;
   static constexpr int64_t kMostChannels = 128;
   static_assert(9 * kMostChannels * 128 * 128 < 1 << 25);
 
