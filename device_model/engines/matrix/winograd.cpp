@@ -3,6 +3,7 @@
 
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/host/simd/kernels.h"
+#include "device_model/engines/matrix/squares.h"
 #include "device_model/engines/vector/vector_interpreter.h"
 
 namespace npu {
@@ -89,18 +90,12 @@ class TiledProduct {
     const Matrices left(scratch, task.tiles, channels_);
     if (held == std::pair(run, task.first_tile)) return left;
     held = {run, task.first_tile};
-    const Dims& sizes = winograd_.image.sizes;
-    const Dims& strides = winograd_.image.strides;
     for_each_run(task, [&](int64_t tile, int64_t count, int64_t image, int64_t out_y, int64_t out_x) {
-      const float* const start = context.start<float>(winograd_.image) + image * strides[0];
+      const float* const start = context.start<float>(winograd_.image) + image * winograd_.image.strides[0];
       for (int64_t next = 0; next < count; ++next) {
         std::array<const float*, kTilePoints> pixels;
-        for (int point = 0; point < kTilePoints; ++point) {
-          const int64_t y = out_y - winograd_.window.y.padding + point / 4;
-          const int64_t x = out_x + 2 * next - winograd_.window.x.padding + point % 4;
-          const bool is_inside = y >= 0 && y < sizes[1] && x >= 0 && x < sizes[2];
-          pixels[point] = is_inside ? start + y * strides[1] + x * strides[2] : padding_.data();
-        }
+        point_at_square<4>(winograd_.image, start, out_y - winograd_.window.y.padding,
+                           out_x + 2 * next - winograd_.window.x.padding, padding_.data(), pixels.data());
         spread_(pixels.data(), channels_, left.row(tile + next), left.point_stride);
       }
     });

@@ -106,50 +106,53 @@ void spread_weights(const IntegerWinograd::Weights& given, Points out) {
   }
 }
 
-template <int Rows>
+template <int Rows, int Parts>
 HWY_NOINLINE void multiply_rows(const int32_t* left, int64_t pairs, const int32_t* right, int32_t* out) {
-  Quads sums[Rows][kPanelParts];
+  Quads sums[Rows][Parts];
   NPU_UNROLLED for (int row = 0; row < Rows; ++row) { NPU_UNROLLED for (Quads& sum : sums[row]) sum = hn::Zero(I()); }
   const int32_t* const end = left + pairs;
   do {
     NPU_UNROLLED for (int step = 0; step < 2; ++step, ++left, right += kPanelColumns) {
-      Quads factors[kPanelParts];
-      NPU_UNROLLED for (int part = 0; part < kPanelParts; ++part) factors[part] = hn::LoadU(I(), right + part * kLanes);
+      Quads factors[Parts];
+      NPU_UNROLLED for (int part = 0; part < Parts; ++part) factors[part] = hn::LoadU(I(), right + part * kLanes);
       NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
         const Quads pair = repeated_lane(left + row * pairs);
-        NPU_UNROLLED for (int part = 0; part < kPanelParts; ++part) {
+        NPU_UNROLLED for (int part = 0; part < Parts; ++part) {
           PairsDot::add_words(sums[row][part], pair, hn::BitCast(Pairs(), factors[part]));
         }
       }
     }
   } while (left != end);
   NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-    NPU_UNROLLED for (int part = 0; part < kPanelParts; ++part) {
+    NPU_UNROLLED for (int part = 0; part < Parts; ++part) {
       hn::StoreU(sums[row][part], I(), out + row * kPanelColumns + part * kLanes);
     }
   }
 }
 
-void multiply_points(Points pixels, int64_t tiles, int64_t channels, Points weights, Points out,
+template <int Parts>
+constexpr std::array kByRows{multiply_rows<1, Parts>, multiply_rows<2, Parts>, multiply_rows<3, Parts>,
+                             multiply_rows<4, Parts>, multiply_rows<5, Parts>, multiply_rows<6, Parts>};
+
+void multiply_points(Points pixels, int64_t tiles, int64_t channels, int64_t columns, Points weights, Points out,
                      const IntegerWinograd::Weights& next) {
-  static constexpr std::array kByRows{multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
-                                      multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
+  const auto& by_rows = columns <= kLanes ? kByRows<1> : kByRows<kPanelParts>;
   const int64_t pairs = channels / 2;
-  const auto [strips, height, taller] = spread_rows(tiles, std::ssize(kByRows));
+  const auto [strips, height, taller] = spread_rows(tiles, std::ssize(by_rows));
   const int64_t quarter_bytes = next.channels * kQuadRowBytes / 16;
   for (int point = 0; point < IntegerWinograd::kPoints; ++point) {
     const int8_t* const ahead = next.first + point / 4 * next.tap_stride_bytes + point % 4 * quarter_bytes;
     for (int64_t at = 0; at < quarter_bytes; at += kQuadRowBytes) __builtin_prefetch(ahead + at, 0, 2);
     for (int64_t strip = 0, tile = 0; strip < strips; ++strip) {
       const int64_t rows = strip < taller ? height : height - 1;
-      kByRows[rows - 1](pixels.data + point * pixels.stride + tile * pairs, pairs,
+      by_rows[rows - 1](pixels.data + point * pixels.stride + tile * pairs, pairs,
                         weights.data + point * weights.stride, out.data + point * out.stride + tile * kPanelColumns);
       tile += rows;
     }
   }
 }
 
-void fold_points(Points products, const int32_t* first, const IntegerWinograd::Sums& given) {
+void fold_points(Points products, int64_t columns, const int32_t* first, const IntegerWinograd::Sums& given) {
   constexpr int32_t kInverseOfNine = 0x38E38E39;
   const IntegerWinograd::Sums sums = given;
   // The points are 6, -4, -4, 1, 1 and 24 times too small.
@@ -163,7 +166,7 @@ void fold_points(Points products, const int32_t* first, const IntegerWinograd::S
     put(2, hn::Sub(hn::ShiftLeft<2>(even), near_even));
     put(3, hn::Add(hn::Mul(get(5), hn::Set(I(), 24)), hn::Sub(hn::ShiftLeft<3>(odd), near_odd)));
   };
-  NPU_ROLLED for (int64_t column = 0; column < kPanelColumns; column += kLanes) {
+  NPU_ROLLED for (int64_t column = 0; column < columns; column += kLanes) {
     transform_square<kSideRead, kSide>(
         transform,
         [&](int y, int x)

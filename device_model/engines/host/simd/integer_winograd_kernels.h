@@ -39,10 +39,12 @@ struct IntegerWinograd {
   void (*spread_pixels)(const uint8_t* const* pixels, int64_t channel, int64_t channels, uint8_t flipped_bits,
                         Points out);
   void (*spread_weights)(const Weights& weights, Points out);
-  // Gives each point a row of 16 sums for each tile. It prefetches `next` meanwhile.
-  void (*multiply)(Points pixels, int64_t tiles, int64_t channels, Points weights, Points out, const Weights& next);
+  // Gives each point a row of 16 sums for each tile, of which only the first `columns` are sure to be set. It
+  // prefetches `next` meanwhile.
+  void (*multiply)(Points pixels, int64_t tiles, int64_t channels, int64_t columns, Points weights, Points out,
+                   const Weights& next);
   // Adds a tile's results to `first`, or to the sums themselves if that is null.
-  void (*fold)(Points products, const int32_t* first, const Sums& sums);
+  void (*fold)(Points products, int64_t columns, const int32_t* first, const Sums& sums);
 };
 IntegerWinograd integer_winograd();
 

@@ -8,6 +8,7 @@
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/host/simd/integer_winograd_kernels.h"
 #include "device_model/engines/matrix/integer/integer_epilogue.h"
+#include "device_model/engines/matrix/squares.h"
 
 namespace npu {
 namespace {
@@ -101,12 +102,8 @@ class TiledIntegerConvolution {
       const Corner corner = corner_of(band.first + tile);
       const uint8_t* const start =
           context.start<uint8_t>(image) + corner.image * image.strides[0] + band.group * channels_;
-      for (int point = 0; point < Kernels::kPoints; ++point) {
-        const int64_t y = instruction_.window.y.source(corner.y, point / Kernels::kSideRead);
-        const int64_t x = instruction_.window.x.source(corner.x, point % Kernels::kSideRead);
-        const bool is_inside = y >= 0 && y < image.sizes[1] && x >= 0 && x < image.sizes[2];
-        pixels[point] = is_inside ? start + y * image.strides[1] + x * image.strides[2] : padding_.data();
-      }
+      point_at_square<Kernels::kSideRead>(image, start, instruction_.window.y.source(corner.y, 0),
+                                          instruction_.window.x.source(corner.x, 0), padding_.data(), pixels.data());
       for (int64_t pass = 0; pass < passes_; ++pass) {
         kernels_.spread_pixels(pixels.data(), pass * pass_channels_, channels_of(pass), flip,
                                pixels_of(band, pass, tile * channels_of(pass) / 2));
@@ -133,17 +130,18 @@ class TiledIntegerConvolution {
     const auto signed_zero =
         static_cast<uint32_t>(instruction_.zero_point - (instruction_.image.dtype == DType::kU8 ? 128 : 0));
     for (int64_t at = 0; at < width; at += kPanelColumns) {
+      const int64_t used = std::min(kPanelColumns, columns - at);
       std::array<int32_t, kPanelColumns> first;
       const int32_t* const totals = context.start<int32_t>(instruction_.totals) + first_column + at;
       std::transform(totals, totals + kPanelColumns, first.begin(),
                      [&](int32_t total) { return static_cast<int32_t>(0U - signed_zero * total); });
       for (int64_t pass = 0; pass < passes_; ++pass) {
         kernels_.spread_weights(weights_of(at, pass), weights);
-        kernels_.multiply(pixels_of(band, pass, 0), band.count, channels_of(pass), weights, products,
+        kernels_.multiply(pixels_of(band, pass, 0), band.count, channels_of(pass), used, weights, products,
                           pass + 1 < passes_ ? weights_of(at, pass + 1) : weights_of(at + kPanelColumns, 0));
         for (int64_t tile = 0; tile < band.count; ++tile) {
-          kernels_.fold({products.data + tile * kPanelColumns, products.stride}, pass == 0 ? first.data() : nullptr,
-                        {sums + tile * kSide * width + at, width, line_stride});
+          kernels_.fold({products.data + tile * kPanelColumns, products.stride}, used,
+                        pass == 0 ? first.data() : nullptr, {sums + tile * kSide * width + at, width, line_stride});
         }
       }
     }
