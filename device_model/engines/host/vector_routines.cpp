@@ -127,7 +127,8 @@ void copy_elements(Tile source, Tile out, int64_t rows, int64_t columns) {
   } else if (const size_t bytes = columns * sizeof(T);
              source.column_stride == 1 && out.column_stride == 1 && bytes >= 4 && bytes <= 32) {
     return copy_short_rows<16>(source, out, rows, sizeof(T), bytes);
-  } else if (columns < 8 && rows > columns) {  // The longer loop goes inside.
+  } else if ((columns < 8 && rows > columns) || (rows >= 8 && out.row_stride < out.column_stride)) {
+    // The longer loop goes inside, or else the one whose stores are nearer each other.
     std::swap(rows, columns);
     std::swap(source.row_stride, source.column_stride);
     std::swap(out.row_stride, out.column_stride);

@@ -67,6 +67,15 @@ void enlarge_blocks(std::vector<isa::Operand*>& operands) {
   if (sizes[last] * sizes[last - 1] < kSmallBlockElements) swap_axes(operands, longest(last), last - 1);
 }
 
+// Threads share out the first axis. With a small stride there, they would write to the same cache lines.
+void sort_outer_axes(std::vector<isa::Operand*>& operands) {
+  const Dims& strides = operands[0]->strides;
+  const auto end = strides.end() - 2;
+  for (auto axis = strides.begin(); axis < end; ++axis) {
+    swap_axes(operands, axis - strides.begin(), std::max_element(axis, end) - strides.begin());
+  }
+}
+
 // If an operand's rows are strided but it is dense along another axis, makes that the last of the row axes.
 bool expose_transpose(std::vector<isa::Operand*>& operands, int64_t split) {
   for (const isa::Operand* operand : operands) {
@@ -107,6 +116,7 @@ Routine prepare_routine(const isa::Vector& instruction) {
     if (std::optional<Routine> staged = prepare_staged_rows(shaped)) return std::move(*staged);
   } else {
     enlarge_blocks(operands);
+    sort_outer_axes(operands);
   }
 
   const bool bypasses_cache =

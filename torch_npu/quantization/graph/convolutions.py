@@ -22,7 +22,8 @@ def _convolve(shape: torch.Size, settings: tuple[Any, ...], x: Tensor, rows: Ten
 def _phase_filters(filters: Tensor, stride: list[int], dilation: list[int], spare: list[int], groups: int) -> Tensor:
     """For a plain convolution that has a channel for each phase of the stride of each of the transposed one's.
 
-    ``spare`` is how far the output goes on past the last tap.
+    Within a group, the channels of one phase are neighbours, as they will be in the result. ``spare`` is how far the
+    output goes on past the last tap.
     """
     reaches = [(size - 1) * gap + 1 for size, gap in zip(filters.shape[2:], dilation, strict=True)]
     taps = [math.ceil((reach + max(more, 0)) / step) for reach, more, step in zip(reaches, spare, stride, strict=True)]
@@ -32,15 +33,15 @@ def _phase_filters(filters: Tensor, stride: list[int], dilation: list[int], spar
     pairs = [size for pair in zip(taps, stride, strict=True) for size in pair]
     split = dense.reshape(groups, -1, filters.shape[1], *pairs)
     tap_axes, phase_axes = list(range(3, split.dim(), 2)), list(range(4, split.dim(), 2))
-    return split.flip(tap_axes).permute(0, 2, *phase_axes, 1, *tap_axes).reshape(-1, split.shape[1], *taps)
+    return split.flip(tap_axes).permute(0, *phase_axes, 2, 1, *tap_axes).reshape(-1, split.shape[1], *taps)
 
 
-def _interleave(phases: Tensor, stride: list[int], before: list[int], after: list[int]) -> Tensor:
+def _interleave(phases: Tensor, groups: int, stride: list[int], before: list[int], after: list[int]) -> Tensor:
     rank = len(stride)
-    order = [axis for place in range(2, 2 + rank) for axis in (place + rank, place)]
+    order = [axis for place in range(2, 2 + rank) for axis in (place + rank + 1, place)]
     sizes = [size * step for size, step in zip(phases.shape[2:], stride, strict=True)]
-    image = phases.unflatten(1, (-1, *stride)).permute(0, 1, *order)
-    image = image.reshape(*image.shape[:2], *sizes)
+    image = phases.unflatten(1, (groups, *stride, -1)).permute(0, *order, 1, 2 + rank)
+    image = image.reshape(image.shape[0], *sizes, phases.shape[1] // math.prod(stride)).movedim(-1, 1)
     kept = (slice(first, size - last) for first, last, size in zip(before, after, sizes, strict=True))
     result: Tensor = image[(..., *kept)].contiguous()
     return result
@@ -56,9 +57,9 @@ def as_plain(node: Node, filters: Tensor, bias: Tensor | None, add: Callable[...
         reaches = [(size - 1) * gap + 1 for size, gap in zip(filters.shape[2:], dilation, strict=True)]
         spare = [more - cut for more, cut in zip(extra, padding, strict=True)]
         filters = _phase_filters(filters, stride, dilation, spare, groups)
-        bias = None if bias is None else bias.repeat_interleave(math.prod(stride))
+        bias = None if bias is None else bias.reshape(groups, -1).repeat(1, math.prod(stride)).flatten()
         ends = zip(filters.shape[2:], stride, reaches, spare, strict=True)
-        cuts = stride, padding, [count * step - reach - more for count, step, reach, more in ends]
+        cuts = groups, stride, padding, [count * step - reach - more for count, step, reach, more in ends]
         stride, padding, dilation = [1] * rank, [count - 1 for count in filters.shape[2:]], [1] * rank
     if rank == 3 and padding[0]:  # The instruction pads two axes. A border that is added first is rounded too.
         x = insert(node, _aten.constant_pad_nd.default, x, [0, 0, 0, 0, padding[0], padding[0]])
