@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/host/vector_routines.h"

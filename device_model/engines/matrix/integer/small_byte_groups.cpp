@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/matrix/integer/integer_epilogue.h"
