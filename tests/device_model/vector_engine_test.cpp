@@ -123,6 +123,26 @@ TEST(VectorEngine, RowsThatLieSideBySideReduceInTheStatedOrder) {
   }
 }
 
+TEST(VectorEngine, AnOffsetBesideAReductionCountsFromItsBuffersStart) {
+  for (const Dims& sizes : {Dims{8, 40}, Dims{40, 1100}}) {
+    for (const bool is_side_by_side : {true, false}) {
+      Workbench bench(1);
+      const Dims whole{sizes[0], 2, sizes[1]};
+      Operand image = bench.input(kF32, {2 * sizes[0] * sizes[1]}, kContiguous);
+      image.sizes = whole;
+      image.strides = is_side_by_side ? Dims{1, sizes[0] * sizes[1], sizes[0]} : Dims{2, 1, 2 * sizes[0]};
+      Operand counted = bench.input(kI64, {sizes[0] + 5}, kContiguous);
+      counted = {counted.buffer, kI64, counted.offset + 5, whole, {1, 0, 0}};
+      ProgramBuilder program;
+      const int64_t total = program.apply(kReduceSum, {program.load(image)});
+      program.inputs.push_back(counted);
+      const int64_t offset = program.add({kConvert, kF32, {program.add({kOffset, kI64, {}, 1})}});
+      program.store(program.apply(kAdd, {total, offset}), bench.output(kF32, whole, {.repeated_axes = {1, 2}}));
+      check_vector(bench, program, 2);
+    }
+  }
+}
+
 // Runs of these ops stay in registers.
 void check_chain(Workbench& bench, const Dims& sizes, int64_t length, const Layout& layout) {
   ProgramBuilder program;

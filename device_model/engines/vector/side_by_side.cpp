@@ -113,9 +113,10 @@ std::optional<Routine> prepare_side_by_side(const isa::Vector& instruction) {
   using enum VectorOp;
   const isa::VectorProgram& program = instruction.program;
   const auto reduces = [](const isa::Step& step) { return form_of(step.op) == VectorForm::kReduce; };
-  // Such a step must run even if nothing uses its result.
-  const auto faults = [](const isa::Step& step) { return can_fault(step.op, step.dtype); };
-  if (instruction.row_rank != 1 || std::ranges::count_if(program, reduces) != 1 || std::ranges::any_of(program, faults))
+  // A step that can fault must run even if nothing uses it, and an offset would count from its operand's start.
+  const auto must_stay = [](const isa::Step& step) { return can_fault(step.op, step.dtype) || step.op == kOffset; };
+  if (instruction.row_rank != 1 || std::ranges::count_if(program, reduces) != 1 ||
+      std::ranges::any_of(program, must_stay))
     return std::nullopt;
   const auto reduction = std::ranges::find_if(program, reduces);
   const isa::Step& load = program[reduction->arguments[0]];
@@ -128,9 +129,7 @@ std::optional<Routine> prepare_side_by_side(const isa::Vector& instruction) {
 
   isa::Vector rest{instruction.outputs, instruction.inputs, program};
   rest.program[reduction - program.begin()] = {kLoad, DType::kF32, {}, load.immediate};
-  const auto reads_source = [&](const isa::Step& step) {
-    return (step.op == kLoad || step.op == kOffset) && step.immediate == load.immediate;
-  };
+  const auto reads_source = [&](const isa::Step& step) { return step.op == kLoad && step.immediate == load.immediate; };
   rest.program = without_unused_steps(rest.program);
   if (std::ranges::count_if(rest.program, reads_source) != 1) return std::nullopt;
   std::vector<isa::Operand> operands;

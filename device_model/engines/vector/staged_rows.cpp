@@ -54,6 +54,8 @@ std::vector<Routine> prepare_stages(isa::Vector part, const std::vector<bool>& i
 }  // namespace
 
 std::optional<Routine> prepare_staged_rows(const isa::Vector& instruction) {
+  // An offset would count from the task's first row.
+  if (std::ranges::count(instruction.program, VectorOp::kOffset, &isa::Step::op) > 0) return std::nullopt;
   std::vector<isa::Operand> operands = instruction.outputs;
   operands.insert(operands.end(), instruction.inputs.begin(), instruction.inputs.end());
   const Dims sizes = operands[0].sizes;
@@ -62,7 +64,6 @@ std::optional<Routine> prepare_staged_rows(const isa::Vector& instruction) {
   std::vector<bool> is_staged;
   int64_t together = 0;
   for (const isa::Operand& operand : operands) {
-    // An offset would count from the task's first row.
     if (operand.buffer == isa::kNoBuffer) return std::nullopt;
     const int64_t count = interleaving(operand, split);
     is_staged.push_back(count > 0);
