@@ -52,7 +52,8 @@ class SideBySide {
       }
     });
     if (runs_ > 1) join_runs(results);
-    std::vector<std::byte*> starts{reinterpret_cast<std::byte*>(results)};
+    thread_local std::vector<std::byte*> starts;
+    starts.assign(1, reinterpret_cast<std::byte*>(results));
     for (const isa::Operand& operand : operands_) starts.push_back(context.start(operand));
     rest_({starts, context.pool});
   }
@@ -85,14 +86,15 @@ class SideBySide {
 
   // In float64. The totals replace the first run's results.
   void join_runs(float* results) const {
-    std::vector<double> totals(results, results + all_rows_);
-    std::vector<double> next(all_rows_);
-    const std::array arguments{tile_of(totals.data(), 0), tile_of(next.data(), 0)};
+    thread_local Scratch scratch;
+    auto* const totals = scratch.get<double>(2 * all_rows_);
+    double* const next = std::copy_n(results, all_rows_, totals);
+    const std::array arguments{tile_of(totals, 0), tile_of(next, 0)};
     for (int64_t run = 1; run < runs_; ++run) {
-      std::copy_n(results + run * all_rows_, all_rows_, next.data());
+      std::copy_n(results + run * all_rows_, all_rows_, next);
       combine_wide_(arguments.data(), arguments[0], 1, all_rows_);
     }
-    std::ranges::transform(totals, results, [](double total) { return convert<float>(total); });
+    std::transform(totals, totals + all_rows_, results, [](double total) { return convert<float>(total); });
   }
 
   isa::Operand source_;
