@@ -62,7 +62,7 @@ class Pipeline {
     run("remove_dead_code", remove_dead_code, graph);
   }
 
-  // Passes only add nodes, so an unchanged count means that there is nothing new to clean.
+  // A pass that rewrites anything changes the count of nodes, so an equal count leaves nothing new to clean.
   void run_and_clean(const char* name, void (*pass)(Graph&), Graph& graph) const {
     const NodeId size = graph.size();
     run(name, pass, graph);
@@ -157,7 +157,8 @@ std::vector<std::string> optional_passes() {
   return {"simplify",      "share_subexpressions", "remove_dead_code",  "fuse_attention",
           "keep_bytes",    "use_integers",         "merge_projections", "use_winograd",
           "pack_weights",  "gather_from_panels",   "fold_constants",    "elide_copies",
-          "fuse_programs", "reuse_memory",         "gather_codes",      "repeat_dequantizing"};
+          "fuse_programs", "reuse_memory",         "gather_codes",      "repeat_dequantizing",
+          "skip_roundings"};
 }
 
 Compilation compile(Graph graph, SourceMap sources, const Options& options) {
@@ -171,6 +172,7 @@ Compilation compile(Graph graph, SourceMap sources, const Options& options) {
   std::vector<SourceOp> ops = graph.values.empty() ? std::vector<SourceOp>() : list_ops(graph);
   pipeline.clean(graph);
   pipeline.run_and_clean("fuse_attention", fuse_attention, graph);
+  pipeline.run_and_clean("skip_roundings", skip_roundings, graph);
   pipeline.run_and_clean("gather_codes", gather_codes, graph);
   pipeline.run_and_clean("keep_bytes", keep_bytes, graph);
   pipeline.run_and_clean("use_integers", use_integers, graph);

@@ -29,8 +29,8 @@ class Fusion {
  private:
   static std::shared_ptr<const runtime::LoadedExecutable> compile(const Wiring& wiring) {
     // These passes change bits, or keep a second copy of weights.
-    const compiler::Options options{
-        {"use_winograd", "fuse_attention", "gather_codes", "keep_bytes", "use_integers", "merge_projections"}};
+    const compiler::Options options{{"use_winograd", "fuse_attention", "skip_roundings", "gather_codes", "keep_bytes",
+                                     "use_integers", "merge_projections"}};
     const std::string name = "fused eager ops";
     try {
       return backend::driver().load(compiler::compile(join(wiring), {{.name = name}}, options).example.executable,
