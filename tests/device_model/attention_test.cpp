@@ -1,3 +1,4 @@
+#include "device_model/engines/host/host_features.h"
 #include "tests/device_model/workbench.h"
 
 namespace npu::testing {
@@ -130,6 +131,29 @@ TEST(Attention, RandomMasksAndLayoutsMatchTheReference) {
     attention.causal = bench.one_in(2);
     attention.zero_hidden_rows = bench.one_in(2);
     check_attention(bench, shape, attention);
+  }
+}
+
+TEST(Attention, ScoresByPairsHaveTheBitsOfScoresByFloats) {
+  for (int seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const Shape shape{1, 2, bench.between(1, 2), bench.between(6, 40), bench.between(1, 90), bench.between(1, 40), 5};
+    isa::Attention attention = make_attention(bench, shape);
+    attention.key = bench.input(kBf16, attention.key.sizes);
+    if (bench.one_in(2)) attention.bias = bench.input(kF32, shape.per_query(shape.keys));
+    attention.causal = bench.one_in(2);
+    std::vector<float> query = bench.read_floats(attention.query);
+    // One element is no bfloat16, so its strip takes no pairs.
+    for (float& value : std::span(query).subspan(seed % 2)) value = static_cast<float>(BFloat16(value));
+    bench.write_floats(attention.query, query);
+    {
+      const OnlyHostFeature floats(HostFeature::kNone);
+      bench.expect(attention.out, bench.result(attention, attention.out));
+    }
+    for (const HostFeature feature : {HostFeature::kEmulatedPairs, HostFeature::kAvx512Bf16}) {
+      const OnlyHostFeature only(feature);
+      if (host_has(feature)) bench.check(attention);
+    }
   }
 }
 

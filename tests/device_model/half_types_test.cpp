@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "device_model/engines/matrix/product/half_panels.h"
+#include "device_model/engines/matrix/product/paired_block.h"
 #include "device_model/engines/vector/half_roundings.h"
 #include "tests/device_model/reference_programs.h"
 
@@ -169,6 +169,21 @@ TEST(HalfPanels, EveryWayOfMultiplyingGivesTheSumsOfFloats) {
   }
 }
 
+// Their strips stand for several each, and a line of the window may be odd.
+TEST(HalfPanels, TallAndShallowProductsGiveTheSumsOfFloats) {
+  for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const HalfLayer layer{bench.between(100, 300), bench.pick<int64_t>({1, 3, 7}), bench.pick<int64_t>({3, 17, 24}),
+                          bench.pick<int64_t>({17, 64, 300})};
+    // A few rows cannot be paired.
+    int64_t count = 0;
+    const auto some_tiny = [&](int64_t, float value) { return ++count % 1000 == 0 ? std::ldexp(value, -128) : value; };
+    const auto huge = [](int64_t, float value) { return std::ldexp(value, 100); };
+    seed % 3 == 0 ? check_every_way(bench, kBf16, layer, some_tiny, huge)
+                  : check_every_way(bench, kBf16, layer, unchanged, unchanged);
+  }
+}
+
 TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {
   const auto times = [](int exponent) { return [=](int64_t, float value) { return std::ldexp(value, exponent); }; };
   const auto small_then_zero = [](int64_t k, float value) { return k < 100 ? std::ldexp(value, -70) : 0; };
@@ -184,18 +199,25 @@ TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {
   check(18, times(-128), times(100));
   check(18, times(100), times(-128));
   check(18, times(-64), times(-64));
-  check(700, small_then_zero, small_then_zero);
+  for (const int64_t place : {0, 1, 18}) {
+    const auto alone = [=](int exponent) {
+      return [=](int64_t k, float value) { return k == place ? std::ldexp(value, exponent) : 0; };
+    };
+    check(19, alone(-128), times(100));
+    check(19, times(100), alone(-128));
+  }
+  check(1400, small_then_zero, small_then_zero);
   check(18, [](int64_t k, float value) { return k == 7 ? value * 1.001F : value; }, unchanged);
   for (const int exponent : {-55, -56, -57, -58}) check(18, cancelling(-56, 130.0F / 128), cancelling(exponent, -1));
 }
 
 TEST(HalfPanels, RowsThatArePairedOnceServeEveryBlockOfColumns) {
   Workbench bench(1);
-  check_every_way(bench, kBf16, {19, 1, 660, 150}, unchanged, unchanged);
+  check_every_way(bench, kBf16, {19, 1, 1300, 150}, unchanged, unchanged);
   // Only the second block of the depth can be paired.
   Workbench other(2);
   const auto not_a_half = [](int64_t k, float value) { return k == 7 ? value * 1.001F : value; };
-  check_every_way(other, kBf16, {19, 1, 660, 150}, not_a_half, unchanged);
+  check_every_way(other, kBf16, {19, 1, 1300, 150}, not_a_half, unchanged);
 }
 
 TEST(HalfPanels, APairInstructionThatSumsOtherwiseIsNotTrusted) {

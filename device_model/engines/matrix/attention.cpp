@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "device_model/engines/host/panels.h"
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/matrix/attention_scores.h"
 
@@ -18,7 +19,8 @@ class Attender {
         scores_(attention),
         queries_(attention.query.sizes[2]),
         keys_(attention.key.sizes[2]),
-        value_depth_(attention.value.sizes[3]) {}
+        value_depth_(attention.value.sizes[3]),
+        pairs_(attention.key.dtype == DType::kBf16 && queries_ >= kStripRows ? trusted_pair_kernels() : nullptr) {}
 
   void operator()(const EngineContext& context) const {
     static std::atomic<uint64_t> run_count = 0;
@@ -39,7 +41,7 @@ class Attender {
 
  private:
   struct Panels {
-    const float* keys;
+    KeyPanels keys;
     const float* values;
   };
 
@@ -47,15 +49,25 @@ class Attender {
   Panels packed(const EngineContext& context, uint64_t run, int64_t head) const {
     thread_local Scratch scratch;
     thread_local std::pair<uint64_t, int64_t> held;
+    thread_local std::optional<HalfPanels::Block> halves;
     const int64_t key_floats = packed_head_floats(attention_.key, true);
     auto* keys = scratch.get<float>(key_floats + packed_head_floats(attention_.value, false));
     float* values = keys + key_floats;
     if (held != std::pair(run, head)) {
-      pack_head(context, attention_.key, head, true, keys);
+      halves.reset();
+      if (pairs_ == nullptr) {
+        pack_head(context, attention_.key, head, true, keys);
+      } else {
+        Tile matrix = rows_of_head(context, attention_.key, head, 0);
+        std::swap(matrix.row_stride, matrix.column_stride);
+        const int64_t depth = attention_.key.sizes[3];
+        pack_half_panels(matrix, depth, keys_, reinterpret_cast<uint16_t*>(keys), depth * kPanelColumns);
+        halves.emplace(halves_, 0, PairedBlock(*pairs_, {}));
+      }
       pack_head(context, attention_.value, head, false, values);
       held = {run, head};
     }
-    return {keys, values};
+    return {{keys, halves ? &*halves : nullptr}, values};
   }
 
   void attend(const EngineContext& context, const Panels& panels, int64_t head, int64_t row, int rows) const {
@@ -83,6 +95,8 @@ class Attender {
   int64_t queries_;
   int64_t keys_;
   int64_t value_depth_;
+  const simd::PairKernels* pairs_;  // For the scores. The weights of the values are no bfloat16.
+  HalfPanels halves_{DType::kBf16};
 };
 
 // How many keys reach to the last whose element of `mask` is not `hidden` for some query. It is at least one.

@@ -145,7 +145,7 @@ class AttentionGradient {
     const int64_t block_padded = round_up(scores_.visible(block.row + block.rows), kPanelColumns);
     const Tile weights = tile_of(memory.weights.row<float>(first), memory.weights.row_stride);
     const Tile slopes = tile_of(memory.slopes.row<float>(first), memory.slopes.row_stride);
-    const auto inverses = scores_.weigh(context, memory.keys_across, block.head, row, rows, weights, slopes);
+    const auto inverses = scores_.weigh(context, {memory.keys_across}, block.head, row, rows, weights, slopes);
     scores_.multiply(rows_of_head(context, fields_.gradient, block.head, row),
                      {.rows = rows,
                       .columns = padded,

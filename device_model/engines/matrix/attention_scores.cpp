@@ -37,13 +37,13 @@ AttentionScores::AttentionScores(const isa::Attention& attention)
       add_(find_routine(VectorOp::kAdd, DType::kF32)),
       select_(find_routine(VectorOp::kSelect, DType::kF32)) {}
 
-void AttentionScores::multiply(const Tile& left, simd::Strip strip, const Tile& out) const {
+void AttentionScores::multiply(const Tile& left, simd::Strip strip, const Tile& out, HalfPanels::Block* halves) const {
   std::array<const float*, kStripRows> rows{};
   for (int next = 0; next < strip.rows; ++next) rows[next] = left.row<float>(next);
   strip.left = rows.data();
   strip.partial = strip.out = out.row<float>(0);
   strip.partial_stride = strip.out_stride = out.row_stride;
-  multiply_(strip);
+  halves != nullptr ? halves->multiply(strip) : multiply_(strip);
 }
 
 void AttentionScores::adjust(const EngineContext& context, const Tile& scores, const Tile& spare, int64_t head,
@@ -64,22 +64,24 @@ void AttentionScores::adjust(const EngineContext& context, const Tile& scores, c
   }
 }
 
-std::array<float, kStripRows> AttentionScores::weigh(const EngineContext& context, const float* key_panels,
-                                                     int64_t head, int64_t row, int rows, const Tile& weights,
+std::array<float, kStripRows> AttentionScores::weigh(const EngineContext& context, const KeyPanels& keys, int64_t head,
+                                                     int64_t row, int rows, const Tile& weights,
                                                      const Tile& spare) const {
   const int64_t padded = round_up(visible(row + rows), kPanelColumns);
   const int64_t depth = attention_.key.sizes[3];
   const Tile bias = adds_bias_early_ ? rows_of_head(context, *attention_.bias, head, row) : Tile{};
   const std::array<simd::OutputStep, 2> steps{
       {{VectorOp::kMul, scales_.data(), 0}, {VectorOp::kAdd, bias.row<float>(0), bias.row_stride}}};
+  // A block's first strip prepares the keys for the others, which may see more of them.
+  const int64_t columns = keys.halves != nullptr && !keys.halves->is_prepared() ? keys_ : visible(row + rows);
   multiply(rows_of_head(context, attention_.query, head, row),
            {.rows = rows,
-            .columns = adds_bias_early_ ? visible(row + rows) : padded,
+            .columns = adds_bias_early_ ? columns : round_up(columns, kPanelColumns),
             .depth = depth,
-            .panels = key_panels,
+            .panels = keys.panels,
             .panel_stride = depth * kPanelColumns,
             .steps = std::span(steps).first(adds_bias_early_ ? 2 : 1)},
-           weights);
+           weights, keys.halves);
   adjust(context, weights, spare, head, row, rows);
   for (int next = 0; next < rows; ++next) {
     std::fill(weights.row<float>(next) + visible(row + next + 1), weights.row<float>(next) + padded, -INFINITY);

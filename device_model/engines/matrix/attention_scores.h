@@ -4,7 +4,7 @@
 #include <array>
 
 #include "device_model/engines/engine.h"
-#include "device_model/engines/host/simd/kernels.h"
+#include "device_model/engines/matrix/product/half_panels.h"
 
 namespace npu {
 
@@ -14,6 +14,12 @@ Tile rows_of_head(const EngineContext& context, const isa::Operand& operand, int
 // One head's matrix as f32 panels with no spare rows, to multiply by it or by its transpose.
 int64_t packed_head_floats(const isa::Operand& operand, bool transposes);
 void pack_head(const EngineContext& context, const isa::Operand& operand, int64_t head, bool transposes, float* panels);
+
+// One head's keys, transposed, as panels with no spare rows. They are f32, unless there is a block to multiply them.
+struct KeyPanels {
+  const void* panels;
+  HalfPanels::Block* halves = nullptr;
+};
 
 class AttentionScores {
  public:
@@ -27,11 +33,11 @@ class AttentionScores {
 
   // Writes exp(score - greatest) for the keys that the strip sees, and zeros to the end of their last panel. Returns
   // the factor that makes each row sum to 1. `spare` has room for a strip of scores.
-  std::array<float, simd::kStripRows> weigh(const EngineContext& context, const float* key_panels, int64_t head,
+  std::array<float, simd::kStripRows> weigh(const EngineContext& context, const KeyPanels& keys, int64_t head,
                                             int64_t row, int rows, const Tile& weights, const Tile& spare) const;
 
   // Completes `strip` with the rows of `left` and of `out`, and runs it.
-  void multiply(const Tile& left, simd::Strip strip, const Tile& out) const;
+  void multiply(const Tile& left, simd::Strip strip, const Tile& out, HalfPanels::Block* halves = nullptr) const;
 
  private:
   void adjust(const EngineContext& context, const Tile& scores, const Tile& spare, int64_t head, int64_t row,

@@ -14,6 +14,7 @@ namespace {
 template <class Half>
 struct WidenedPanels : FloatPanels {
   using Element = Half;
+  static constexpr bool kRepeats = true;
 
   // A host with no multiply-add is slow at any width.
   static constexpr int widest(int rows) { return HWY_NATIVE_FMA ? FloatPanels::widest(rows) : 1; }
@@ -23,17 +24,9 @@ struct WidenedPanels : FloatPanels {
   static HWY_INLINE void multiply(Sums<Rows, Width, Ragged>& tile, const Strip& strip, int64_t column) {
     if constexpr (Rows >= kFewestKeepingRows) {
       if (strip.kept != nullptr) {
-        const int64_t stride = strip.kept_stride;
-        float* kept = strip.kept + panel_offset(column, stride);
-        return tile.template multiply<WidenedPanels>(strip, column, [&](const Half*, const V* right) NPU_INLINED {
-          NPU_UNROLLED for (int part = 0; part < Width; ++part) {
-            float* const to = kept + panel_offset(part * kLanes, stride);
-            // Nothing else fetches ahead for stores, and each that misses L1 holds up the next.
-            if (part * kLanes % isa::kPanelColumns == 0) __builtin_prefetch(to + 6 * isa::kPanelColumns, 1, 3);
-            hn::StoreU(right[part], D(), to);
-          }
-          kept += isa::kPanelColumns;
-        });
+        Keeper<Width> keeper(strip, column);
+        return tile.template multiply<WidenedPanels>(
+            strip, column, [&](const Half*, const V* right) NPU_INLINED { keeper.store(right); });
       }
     }
     tile.template multiply<WidenedPanels>(strip, column);

@@ -95,11 +95,12 @@ struct Strip {
   // With panels of a half type and at least kFewestKeepingRows rows, their floats are stored here too, as panels.
   float* kept = nullptr;
   int64_t kept_stride = 0;
+  int* kept_exponent = nullptr;  // See PairKernels.
   // Panels from here on are prefetched, advancing by the step for every four rows that are multiplied.
   const void* ahead = nullptr;
   int64_t ahead_stride_bytes = 0;
   int64_t ahead_step_bytes = 0;
-  // Only for multiply_strip(): this many strips of as many rows follow each other, with these floats from a left row to
+  // Only for dense products: this many strips of as many rows follow each other, with these floats from a left row to
   // the next.
   int64_t repeats = 1;
   int64_t left_row_step = 0;

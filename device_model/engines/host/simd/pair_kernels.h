@@ -15,15 +15,18 @@ namespace npu::simd {
 struct PairKernels {
   const char* name;
   HostFeature needs;
-  // Makes panels of pairs, `stride` apart, from an even `depth` of rows of the strip's bfloat16 panels.
-  int (*pair_panels)(const Strip& strip, int64_t depth, float* pairs, int64_t stride);
-  // Makes rows of pairs, `stride` apart, from the strip's left rows, whose `depth` is even. Gives 0 if any element is
-  // no bfloat16.
+  // Makes rows of pairs, `stride` apart, from the strip's left rows. Several segments must have an even `depth`, and a
+  // lone one is made even with a zero. Gives 0 if any element is no bfloat16. It may write a vector past each row.
   int (*pair_rows)(const Strip& strip, float* pairs, int64_t stride);
+  // Copies each left row's segments end to end. It may write a vector past each row too.
+  void (*join_segments)(const Strip& strip, float* rows, int64_t stride);
   // Reads the sums that the strip resumes.
   int (*bound_partial)(const Strip& strip);
-  // multiply_strip() on such rows and panels.
+  // multiply_strip() on rows and panels of pairs.
   MultiplyStrip multiply;
+  // The same on panels of bfloat16, with no repeats. It stores their pairs in `kept`, and lowers `kept_exponent` to
+  // their bound.
+  MultiplyStrip pair_and_multiply;
 };
 
 // The first row of the table for the SIMD target in force that the host has, or null.

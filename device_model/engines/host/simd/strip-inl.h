@@ -4,6 +4,7 @@
 //   Element                          The type of an element.
 //   widest(rows)                     How many vectors wide a tile of that many rows is.
 //   kRepeats                         Whether a strip may stand for several.
+//   kStepRows                        How many rows of a panel one step takes.
 //   load(from)                       A vector of a row.
 //   add(sum, left, right)            One step of a sum.
 //   multiply(sums, strip, column)    All the steps of a tile.
@@ -71,7 +72,7 @@ struct Sums {
           const V factor = hn::Set(D(), left[row][k]);
           NPU_UNROLLED for (int part = 0; part < Width; ++part) Panels::add(sums[row][part], factor, right[part]);
         }
-        panel += isa::kPanelColumns;
+        panel += Panels::kStepRows * isa::kPanelColumns;
       };
       int64_t k = 0;
       for (; k + 4 <= depth; k += 4) {
@@ -166,9 +167,29 @@ struct Sums {
   }
 };
 
+// Stores the vectors of each step of a tile, as the strip's `kept` panels.
+template <int Width>
+struct Keeper {
+  float* row;
+  int64_t stride;
+
+  Keeper(const Strip& strip, int64_t column)
+      : row(strip.kept + panel_offset(column, strip.kept_stride)), stride(strip.kept_stride) {}
+  HWY_INLINE void store(const V* right) {
+    NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+      float* const to = row + panel_offset(part * kLanes, stride);
+      // Nothing else fetches ahead for stores, and each that misses L1 holds up the next.
+      if (part * kLanes % isa::kPanelColumns == 0) __builtin_prefetch(to + 6 * isa::kPanelColumns, 1, 3);
+      hn::StoreU(right[part], D(), to);
+    }
+    row += isa::kPanelColumns;
+  }
+};
+
 struct FloatPanels {
   using Element = float;
   static constexpr bool kRepeats = false;
+  static constexpr int kStepRows = 1;
 
   // A tile's sums must fit the registers, and with few rows it takes more columns, so that there are enough
   // independent sums to hide the latency of a multiply-add.

@@ -26,6 +26,10 @@ constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kFewTasksPerThread = 4;
 constexpr int64_t kMinTaskProducts = 192 << 10;
 
+// With less, pairing the other side costs what the pairs save.
+constexpr int64_t kFewestPairedRows = 6;
+constexpr int64_t kLeastPairedDepth = 16;
+
 // When zeros are skipped, each band brings every block of the right matrix into L1, and its first row skips nothing.
 constexpr int64_t kFewestSkippingRows = 16;
 // A band holds 16 bytes for every 64 steps of each row.
@@ -40,12 +44,15 @@ int64_t panels_in_l1() {
 
 }  // namespace
 
-std::vector<DepthBlock> split_depth(int64_t taps, int64_t line_taps, int64_t channels) {
+std::vector<DepthBlock> split_depth(const ProductShape& shape, int64_t line_taps) {
+  const int64_t taps = shape.taps;
+  const int64_t channels = shape.channels;
+  const int64_t most_depth = kMaxDepth * shape.steps_per_float();
   std::vector<DepthBlock> blocks;
-  const int64_t unit = line_taps * channels <= kMaxDepth ? line_taps : 1;
-  const int64_t most_taps = std::max<int64_t>(1, kMaxDepth / (unit * channels)) * unit;
+  const int64_t unit = line_taps * channels <= most_depth ? line_taps : 1;
+  const int64_t most_taps = std::max<int64_t>(1, most_depth / (unit * channels)) * unit;
   const int64_t block_taps = round_up(ceil_div(taps, ceil_div(taps, most_taps)), unit);
-  const int64_t block_channels = round_up(ceil_div(channels, ceil_div(channels, kMaxDepth)), 16);
+  const int64_t block_channels = round_up(ceil_div(channels, ceil_div(channels, most_depth)), 16);
   for (int64_t tap = 0; tap < taps; tap += block_taps) {
     for (int64_t channel = 0; channel < channels; channel += block_channels) {
       blocks.push_back({tap, std::min(block_taps, taps - tap), channel, std::min(block_channels, channels - channel)});
@@ -56,14 +63,15 @@ std::vector<DepthBlock> split_depth(int64_t taps, int64_t line_taps, int64_t cha
 
 Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int threads) {
   const int64_t strips = ceil_div(shape.rows, simd::kStripRows);
-  const int64_t cached_strips = kLeftBlockFloats / (shape.floats_per_row * simd::kStripRows);
+  const int64_t cached_strips = kLeftBlockFloats * shape.steps_per_float() / (shape.floats_per_row * simd::kStripRows);
   const int64_t min_strips = shape.is_widened ? kMinWidenedStrips : kMinStrips;
   // Each task packs an unpacked right matrix again, so those tasks are as tall as they can be.
   int64_t block_strips = shape.is_packed ? std::clamp(cached_strips, min_strips, kMaxStrips) : kMaxStrips;
   block_strips = std::min(block_strips, strips);
   // The widest tile is 64 columns, or 128 for one row on the widest hosts, where each panel is a stream of memory.
   const bool is_streamed = shape.rows == 1 && shape.is_packed;
-  int64_t columns = std::clamp<int64_t>(kRightBlockFloats / block_depth / 64 * 64, is_streamed ? 128 : 64, kMaxColumns);
+  int64_t columns = std::clamp<int64_t>(kRightBlockFloats * shape.steps_per_float() / block_depth / 64 * 64,
+                                        is_streamed ? 128 : 64, kMaxColumns);
   columns = std::min(columns, round_up(shape.columns, kPanelColumns));
 
   const int64_t depth = shape.taps * shape.channels;
@@ -98,6 +106,11 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   // One strip more for one thread is a long wait for the others, so the strips are made shorter instead.
   const bool is_shared = row_blocks > 1 && shape.batches == 1 && strips >= 4 * threads;
   return {is_shared ? round_up(strips, threads) : strips, row_blocks, columns, std::min(columns, step_columns)};
+}
+
+bool repays_pairing(const ProductShape& shape) {
+  return shape.rows >= kFewestPairedRows && shape.columns > kPanelColumns &&
+         shape.taps * shape.channels >= kLeastPairedDepth;
 }
 
 bool repays_skipping(const ProductShape& shape) {

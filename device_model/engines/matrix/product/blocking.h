@@ -15,7 +15,10 @@ struct ProductShape {
   int64_t channels;        // Summed for each tap.
   int64_t floats_per_row;  // What one more row of the left matrix adds to the cache.
   bool is_packed;
-  bool is_widened;  // Whether each task makes floats of its packed right matrix.
+  bool is_widened;  // Whether its packed right matrix is of a half type.
+  bool is_paired;   // Whether both sides are multiplied as pairs of bfloat16, each the size of a float.
+
+  int64_t steps_per_float() const { return is_paired ? 2 : 1; }
 };
 
 // A task is one block of rows by one block of columns, through the whole depth.
@@ -27,8 +30,10 @@ struct Blocking {
 };
 
 // Blocks hold whole lines of the window if one fits.
-std::vector<DepthBlock> split_depth(int64_t taps, int64_t line_taps, int64_t channels);
+std::vector<DepthBlock> split_depth(const ProductShape& shape, int64_t line_taps);
 Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int threads);
+
+bool repays_pairing(const ProductShape& shape);
 
 // For a product that skips zeros, a task is one band of rows by one tile of columns. Both are cut evenly.
 struct SkippingBlocking {

@@ -35,7 +35,7 @@ class WholeProduct {
         shape_(parts.shape),
         is_depthwise_(parts.is_depthwise),
         multiply_(is_depthwise_ ? simd::depthwise_strip() : simd::multiply_strip()),
-        depth_blocks_(split_depth(shape_.taps, left_.line_taps(), shape_.channels)) {
+        depth_blocks_(split_depth(shape_, left_.line_taps())) {
     if (shape_.is_widened) halves_.emplace(right_.dtype());
   }
 
@@ -43,7 +43,7 @@ class WholeProduct {
     const Blocking blocking = choose_blocking(shape_, depth_of(depth_blocks_[0]), context.pool.threads());
     const int64_t across = ceil_div(shape_.columns, blocking.block_columns);
     // Paired rows are kept only if other columns will want them.
-    const uint64_t number = halves_ && shape_.columns > blocking.step_columns ? ++product_count : 0;
+    const uint64_t number = shape_.is_paired && shape_.columns > blocking.step_columns ? ++product_count : 0;
     context.pool.run(shape_.batches * blocking.row_blocks * across, [&](int64_t index) {
       const TaskClock::Lap lap(clock);
       const int64_t line = quotient(index, across);
@@ -117,11 +117,11 @@ class WholeProduct {
     return strip;
   }
 
-  HalfPanels::PairedRows paired_rows(const HalfPanels& halves, const Band& band, const DepthBlock& block) const {
-    if (band.run == 0) return {};
-    return halves.paired_rows(
-        {band.run, band.batch, band.first_row, band.strips, std::ssize(depth_blocks_), depth_of(depth_blocks_[0])},
-        &block - depth_blocks_.data());
+  std::optional<PairedBlock> paired_block(const Band& band, const DepthBlock& block) const {
+    if (pairs_ == nullptr) return std::nullopt;
+    const PairedRows::Band kept{
+        band.run, band.batch, band.first_row, band.strips, std::ssize(depth_blocks_), depth_of(depth_blocks_[0])};
+    return PairedBlock(*pairs_, band.run == 0 ? PairedRows{} : PairedRows::of(kept, &block - depth_blocks_.data()));
   }
 
   // `sums` carries the band's sums for these columns from one block of the depth to the next.
@@ -146,9 +146,10 @@ class WholeProduct {
     strip.out_stride = is_last && direct ? out.row_stride : sum_stride;
 
     std::optional<HalfPanels::Block> halves;
-    if (halves_) halves.emplace(*halves_, band.strips, paired_rows(*halves_, band, block));
+    if (halves_) halves.emplace(*halves_, band.strips, paired_block(band, block));
     strip.left_row_step = left_.row_step();
-    const bool is_shallow = !is_depthwise_ && depth_of(block) * std::min<int64_t>(sum_stride, 64) <= kRepeatedFloats;
+    const bool is_shallow = !is_depthwise_ && depth_of(block) * std::min<int64_t>(sum_stride, 64) <=
+                                                  kRepeatedFloats * shape_.steps_per_float();
     int64_t table_end = 0;
     int64_t unfinished_row = first_row;
     for (int64_t index = 0, row = first_row; index < band.strips; index += strip.repeats) {
@@ -160,7 +161,7 @@ class WholeProduct {
         strip.left_offset = 0;
       }
       strip.repeats = 1;
-      if (is_shallow && (!halves || halves->has_floats())) {
+      if (is_shallow && (!halves || halves->is_prepared())) {
         const int64_t end = index < band.longer_strips ? band.longer_strips : band.strips;
         const int64_t most = std::min(end - index, kMaxRepeats);
         while (strip.repeats < most && row + strip.all_rows() + strip.rows <= table_end) ++strip.repeats;
@@ -191,6 +192,7 @@ class WholeProduct {
   const Epilogue& epilogue_;
   const ProductShape& shape_;
   std::optional<HalfPanels> halves_;
+  const simd::PairKernels* pairs_ = shape_.is_paired ? trusted_pair_kernels() : nullptr;
   bool is_depthwise_;
   simd::MultiplyStrip multiply_;
   std::vector<DepthBlock> depth_blocks_;

@@ -2,6 +2,7 @@
 
 #include "device_model/engines/matrix/epilogue.h"
 #include "device_model/engines/matrix/product/blocking.h"
+#include "device_model/engines/matrix/product/paired_block.h"
 #include "device_model/engines/matrix/product/right_panels.h"
 
 namespace npu {
@@ -24,6 +25,8 @@ struct ProductParts {
              .floats_per_row = left.floats_per_row(),
              .is_packed = right.is_packed(),
              .is_widened = right.is_packed() && is_half(right.dtype())};
+    shape.is_paired =
+        shape.is_widened && right.dtype() == DType::kBf16 && repays_pairing(shape) && trusted_pair_kernels() != nullptr;
   }
 
   Rows left;
