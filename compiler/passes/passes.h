@@ -14,7 +14,7 @@ void share_subexpressions(Graph& graph);
 void remove_dead_code(Graph& graph);
 // Turns matmul, scale, masks, softmax, matmul into one attention, unless something else reads the scores.
 void fuse_attention(Graph& graph);
-// Has an elementwise op on a half type take the f32 sums of a product that nothing else reads, and not their rounding.
+// Has a product of a half type, and the run of elementwise ops that alone reads it, round only at the end.
 void skip_roundings(Graph& graph);
 // Has what only moves or pools a quantised tensor work on its codes, and drops a rounding that gives them back.
 void keep_bytes(Graph& graph);

@@ -29,12 +29,16 @@ SKIPPED = {
     "through views": (lambda x, weight, _, gate: (x @ weight.T).mT[1:] * gate.mT[1:], MATRICES),
     "two products": (lambda x, weight, bias, _: F.linear(x, weight, bias) - x @ weight.T.flip(0), MATRICES),
     "normalisation": (normalised, [(2, 8, 6, 6), (16, 8, 3, 3), (16,), (16,)]),
+    "a run of ops": (
+        lambda *tensors: F.hardswish(F.silu(normalised(*tensors))) * 3,
+        [(2, 8, 6, 6), (16, 8, 1, 1), (16,), (16,)],
+    ),
     "depthwise": (lambda *tensors: normalised(*tensors, groups=16), [(2, 16, 6, 6), (16, 1, 3, 3), (16,), (16,)]),
 }
 
 
 @pytest.mark.parametrize("case", SKIPPED)
-def test_the_op_after_a_product_takes_its_sums_unrounded(case, dtype):
+def test_the_ops_after_a_product_take_its_sums_unrounded(case, dtype):
     function, shapes = SKIPPED[case]
     tensors = draw(dtype, *shapes)
     rounded_once = function(*(tensor.float() for tensor in tensors)).to(dtype)
@@ -57,7 +61,7 @@ KEPT = {
     "a comparison": lambda y, other: torch.isclose(y, other.round(), rtol=0, atol=1),
     "a conversion": lambda y, other: y.float() * other,
     "a norm": lambda y, _: F.layer_norm(y, y.shape[-1:]),
-    "a later op": lambda y, other: y.relu() * other + other,
+    "ops after a step": lambda y, other: y.floor() * other + other,
 }
 
 

@@ -1,5 +1,5 @@
-// An op on a half type widens its inputs, computes in f32 and rounds its result. Between a product and the op that
-// becomes its epilogue, that rounding costs time and precision, and saves no memory.
+// An op on a half type widens its inputs, computes in f32 and rounds its result. Between a product and the ops that
+// become its epilogue, such a rounding costs time and precision, and saves no memory.
 //
 // A conversion that the program asks for is a source op of its own, which is how it is told from these.
 #include "compiler/passes/graph/rewriter.h"
@@ -15,22 +15,7 @@ bool is_continuous(const Node& node) {
   return std::ranges::any_of(kFunctions, [&](VectorOp function) { return node.is_map(function); });
 }
 
-// For a product, and for what its own source op makes of it, as by adding a bias: that op.
-std::vector<std::optional<int>> find_products(const Graph& graph) {
-  std::vector<std::optional<int>> products(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (node.is<op::Matmul>() || node.is<op::Convolution>()) {
-      products[id] = node.origin;
-    } else if (node.is_alias()) {
-      products[id] = products[node.inputs[0]];
-    } else if (node.is<op::Map>()) {
-      const auto is_own = [&](NodeId input) { return products[input] == node.origin; };
-      if (std::ranges::any_of(node.inputs, is_own)) products[id] = node.origin;
-    }
-  }
-  return products;
-}
+bool is_rounding(const Node& node) { return node.is_map(VectorOp::kConvert) && is_half(node.dtype); }
 
 // How often each node is read by its own source op, which is continuous from there to its end.
 std::vector<int> count_continuous_uses(const Graph& graph, const std::vector<int>& uses) {
@@ -39,8 +24,7 @@ std::vector<int> count_continuous_uses(const Graph& graph, const std::vector<int
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     if (uses[id] == 0) continue;
-    const bool rounds = node.is_map(VectorOp::kConvert) && is_half(node.dtype);
-    const bool stays_continuous = (is_continuous(node) || rounds) && continuous_uses[id] == own_uses[id];
+    const bool stays_continuous = (is_continuous(node) || is_rounding(node)) && continuous_uses[id] == own_uses[id];
     for (const NodeId input : node.inputs) {
       if (graph[input].origin != node.origin) continue;
       ++own_uses[input];
@@ -50,20 +34,32 @@ std::vector<int> count_continuous_uses(const Graph& graph, const std::vector<int
   return continuous_uses;
 }
 
-// Whether each node widens a product's rounded result, for one continuous op that is its only reader.
+// Whether each node widens the rounded result of a product or of its epilogue, for one more op of that epilogue.
 std::vector<bool> find_needless_widenings(const Graph& graph) {
-  const std::vector<std::optional<int>> products = find_products(graph);
   const std::vector<int> uses = count_uses(graph);
   const std::vector<int> continuous_uses = count_continuous_uses(graph, uses);
+  // For a product, and for each value of its epilogue so far: the source op that is at work on it.
+  std::vector<std::optional<int>> workers(graph.size());
+  const auto is_needless_widening = [&](NodeId id) {
+    if (!graph[id].is_map(VectorOp::kConvert) || uses[id] == 0 || continuous_uses[id] != uses[id]) return false;
+    NodeId half = graph[id].inputs[0];
+    while (graph[half].is_alias() && uses[half] == 1) half = graph[half].inputs[0];
+    return graph[id].dtype == DType::kF32 && uses[half] == 1 && workers[half] && is_rounding(graph[half]) &&
+           graph[graph[half].inputs[0]].dtype == DType::kF32;
+  };
   std::vector<bool> is_needless(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (!node.is_map(VectorOp::kConvert) || node.dtype != DType::kF32 || products[id]) continue;
-    if (uses[id] == 0 || continuous_uses[id] != uses[id]) continue;
-    NodeId half = node.inputs[0];
-    while (graph[half].is_alias() && uses[half] == 1) half = graph[half].inputs[0];
-    is_needless[id] = uses[half] == 1 && products[half] && graph[half].is_map(VectorOp::kConvert) &&
-                      is_half(graph[half].dtype) && graph[graph[half].inputs[0]].dtype == DType::kF32;
+    const auto is_own = [&](NodeId input) { return workers[input] == node.origin; };
+    if (node.is_alias()) {
+      workers[id] = workers[node.inputs[0]];
+    } else if (node.is<op::Matmul>() || node.is<op::Convolution>() ||
+               (node.is<op::Map>() && std::ranges::any_of(node.inputs, is_own))) {
+      workers[id] = node.origin;
+    } else if (is_needless_widening(id)) {
+      workers[id] = node.origin;
+      is_needless[id] = true;
+    }
   }
   return is_needless;
 }
