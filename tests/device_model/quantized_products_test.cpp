@@ -329,6 +329,17 @@ TEST(IntegerDepthwise, RandomLayersEqualThePlainSum) {
   }
 }
 
+TEST(IntegerDepthwise, WindowsOfOneLineEqualThePlainSum) {
+  for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const isa::WindowAxis down{1, bench.between(1, 2), bench.between(0, 1)};
+    const isa::WindowAxis across{bench.between(2, 33), bench.between(1, 3), bench.between(0, 40), bench.between(1, 3)};
+    const int64_t width = across.size * across.dilation + bench.between(0, 150);
+    const Dims image{bench.between(1, 2), bench.between(1, 3), width, bench.between(1, seed % 8 == 0 ? 300 : 70)};
+    check_integer_depthwise(bench, {.image = image, .window = {down, across}, .is_extreme = seed % 2 == 0});
+  }
+}
+
 TEST(IntegerDepthwise, BlockingNeverChangesAResult) {
   int seed = 0;
   for (const IntegerLayer& layer :
