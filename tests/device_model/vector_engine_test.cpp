@@ -151,7 +151,7 @@ void check_chain(Workbench& bench, const Dims& sizes, int64_t length, const Layo
     const int64_t other = bench.one_in(3)   ? program.constant(float_of(bench.random_element(kF32)))
                           : bench.one_in(6) ? bench.between(0, value)
                                             : program.load(bench.input(kF32, sizes, layout));
-    value = program.apply(bench.pick({kAdd, kSub, kMul, kMax, kMin}),
+    value = program.apply(bench.pick({kAdd, kSub, kMul, kDiv, kMax, kMin}),
                           bench.one_in(5) ? Dims{other, value} : Dims{value, other});
   }
   program.store(value, bench.output(kF32, sizes, layout));

@@ -191,7 +191,8 @@ void VectorInterpreter::find_chains() {
     Step& step = steps_[index];
     if (step.is_deferred) continue;
     const bool commutes = step.op == kAdd || step.op == kMul;
-    const bool is_link = commutes || step.op == kSub || step.op == kMax || step.op == kMin || is_half(step.through);
+    const bool is_link =
+        commutes || step.op == kSub || step.op == kDiv || step.op == kMax || step.op == kMin || is_half(step.through);
     if (step.dtype != DType::kF32 || !is_link) continue;
     const auto can_extend = [&](int earlier) {
       const Step& link = steps_[earlier];

@@ -47,6 +47,7 @@ struct Group {
     if (link.op == VectorOp::kMul) return apply<mul>(link.operand);
     if (link.op == VectorOp::kAdd) return apply<add>(link.operand);
     if (link.op == VectorOp::kSub) return apply<sub>(link.operand);
+    if (link.op == VectorOp::kDiv) return apply<div>(link.operand);
     if (link.op == VectorOp::kConvert) return link.through == DType::kF16 ? round<Float16>() : round<BFloat16>();
     if (link.op == VectorOp::kMax) return is_plain_bound() ? apply<at_least>(link.operand) : apply<max>(link.operand);
     is_plain_bound() ? apply<at_most>(link.operand) : apply<min>(link.operand);

@@ -30,7 +30,7 @@ MultiplyWide multiply_wide(DType dtype);
 
 // Steps on f32 that each take the last one's result, which stays in registers.
 struct Link {
-  VectorOp op;  // kAdd, kSub, kMul, kMax or kMin, with `operand` on the right. Or kConvert, to `through` and back.
+  VectorOp op;  // kAdd, kSub, kMul, kDiv, kMax or kMin, with `operand` on the right. Or kConvert, via `through`.
   Tile operand;
   DType through = DType::kF32;
 };
