@@ -207,6 +207,10 @@ TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {
     check(19, times(100), alone(-128));
   }
   check(1400, small_then_zero, small_then_zero);
+  // The first block of the depth leaves negative zeros, and the second is odd.
+  check(
+      1301, [](int64_t k, float) { return k == 0 ? 0x1p-100F : 1; },
+      [](int64_t k, float) { return k == 0 ? -0x1p-100F : -0.0F; });
   check(18, [](int64_t k, float value) { return k == 7 ? value * 1.001F : value; }, unchanged);
   for (const int exponent : {-55, -56, -57, -58}) check(18, cancelling(-56, 130.0F / 128), cancelling(exponent, -1));
 }

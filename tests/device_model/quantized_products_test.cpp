@@ -203,6 +203,17 @@ TEST(IntegerConvolution, SmallGroupsSideBySideEqualThePlainSum) {
   }
 }
 
+TEST(IntegerConvolution, AFewFiltersEqualThePlainSum) {
+  for (int seed = 0; seed < 50 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const isa::WindowAxis down{bench.between(1, 5), bench.between(1, 2), bench.between(0, 4), bench.between(1, 2)};
+    const isa::WindowAxis across{bench.between(1, 9), bench.between(1, 2), bench.between(0, 9)};
+    const Dims image{bench.between(1, 2), bench.between(9, 11), seed % 25 == 1 ? 401 : bench.between(40, 50),
+                     4 * bench.between(3, 9)};
+    check_integer_convolution(bench, {image, {down, across}, 1, bench.between(1, 4), seed % 2 == 0, seed % 5 != 0});
+  }
+}
+
 TEST(IntegerConvolution, BlockingNeverChangesAResult) {
   int seed = 0;
   for (const IntegerLayer& layer :

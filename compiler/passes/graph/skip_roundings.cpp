@@ -11,7 +11,8 @@ namespace {
 // A comparison or a `floor` could turn a rounding's small difference into a large one.
 bool is_continuous(const Node& node) {
   using enum VectorOp;
-  constexpr std::array kFunctions{kAdd, kSub, kMul, kDiv, kMax, kMin, kTanh, kSigmoid, kSilu, kGelu, kGeluTanh};
+  constexpr std::array kFunctions{kAdd, kSub,  kMul,     kDiv,  kNeg,  kAbs,     kMax,
+                                  kMin, kTanh, kSigmoid, kSilu, kGelu, kGeluTanh};
   return std::ranges::any_of(kFunctions, [&](VectorOp function) { return node.is_map(function); });
 }
 

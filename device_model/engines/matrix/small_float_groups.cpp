@@ -25,13 +25,13 @@ class SmallFloatGroups {
         size_(image_.sizes[3] / joined.weights.sizes[0]) {}
 
   void operator()(const EngineContext& context) const {
-    pieces_.run(context.pool, [&](const GroupPieces::Task& task) { run(context, task); });
+    pieces_.run(context.pool, [&](const WindowPieces::Task& task) { run(context, task); });
   }
 
  private:
-  static constexpr int64_t kPitch = GroupPieces::kColumns;
+  static constexpr int64_t kPitch = WindowPieces::kColumns;
 
-  void run(const EngineContext& context, const GroupPieces::Task& task) const {
+  void run(const EngineContext& context, const WindowPieces::Task& task) const {
     thread_local Scratch floats;
     thread_local Scratch pointers;
     thread_local uint64_t pointed_run = 0;
@@ -56,7 +56,7 @@ class SmallFloatGroups {
                       .panels = panels,
                       .panel_stride = depth * kPanelColumns,
                       .out_stride = direct ? direct->strides[1] : kPitch};
-    pieces_.for_each_piece(task, [&](const GroupPieces::Piece& piece) {
+    pieces_.for_each_piece(task, [&](const WindowPieces::Piece& piece) {
       pieces_.stage(piece, copy, pad);
       std::array<simd::OutputStep, Epilogue::kMaxOutputSteps> storage;
       const std::span steps = epilogue_.bind(context, 0, piece.row, task.column, storage);
@@ -87,7 +87,7 @@ class SmallFloatGroups {
   }
 
   // Puts the task's groups side by side in panels.
-  void pack(const EngineContext& context, const GroupPieces::Task& task, float* panels) const {
+  void pack(const EngineContext& context, const WindowPieces::Task& task, float* panels) const {
     const int64_t depth = taps_ * size_;
     for (int64_t column = 0; column < task.columns; column += size_) {
       const float* const from =
@@ -103,7 +103,7 @@ class SmallFloatGroups {
   isa::Operand image_;
   RightPanels weights_;
   Epilogue epilogue_;
-  GroupPieces pieces_;
+  WindowPieces pieces_;
   int64_t taps_;
   int64_t size_;  // Of a group.
   simd::MultiplyStrip multiply_ = simd::grouped_strip();

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "device_model/engines/matrix/integer/byte_reading.h"
 #include "device_model/engines/matrix/integer/row_band.h"
 
 namespace npu {
@@ -16,10 +17,10 @@ class DotRows {
 
   struct Plan {
     Plan(const isa::IntegerConvolution& instruction, const simd::ByteKernels& kernels)
-        : multiply(kernels.multiply), flip((instruction.image.dtype == DType::kI8) != kernels.reads_signed ? 128 : 0) {
-      const auto byte = static_cast<uint8_t>(instruction.zero_point ^ flip);
-      left_zero = kernels.reads_signed ? static_cast<int8_t>(byte) : byte;
-      sign_bit = kernels.reads_signed ? 128 : 0;
+        : multiply(kernels.multiply), sign_bit(kernels.reads_signed ? 128 : 0) {
+      const ByteReading reading(instruction, kernels);
+      flip = reading.flip;
+      left_zero = reading.zero;
     }
 
     decltype(simd::ByteKernels::multiply) multiply;

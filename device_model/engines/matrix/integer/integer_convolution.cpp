@@ -6,6 +6,7 @@
 #include "device_model/engines/matrix/integer/clipped_rows.h"
 #include "device_model/engines/matrix/integer/crossed_rows.h"
 #include "device_model/engines/matrix/integer/dot_rows.h"
+#include "device_model/engines/matrix/integer/few_byte_filters.h"
 #include "device_model/engines/matrix/integer/integer_epilogue.h"
 #include "device_model/engines/matrix/integer/integer_winograd.h"
 #include "device_model/engines/matrix/small_groups.h"
@@ -29,6 +30,8 @@ constexpr int64_t kRowsPerRead = 16;
 constexpr int64_t kMinStrips = 8;
 // Fewer rows than this do not repay the widening of the weights.
 constexpr int64_t kFewestCrossedRows = 5;
+// Fewer filters are quicker one by one than by Winograd's transform.
+constexpr int64_t kFewestTiledFilters = 3;
 
 template <class Rows>
 class IntegerProduct {
@@ -130,13 +133,16 @@ class IntegerProduct {
 
 Routine prepare_by_group(const isa::IntegerConvolution& instruction) {
   const simd::ByteKernels& kernels = simd::byte_kernels();
-  if (kernels.multiply != nullptr) return IntegerProduct<DotRows>(instruction, kernels);
+  if (kernels.multiply != nullptr)
+    return prepare_few_filters(instruction, IntegerProduct<DotRows>(instruction, kernels));
   const bool crosses =
       kernels.needs == HostFeature::kOneMultiplier && instruction.outputs[0].sizes[1] >= kFewestCrossedRows;
   Routine direct = crosses ? Routine(IntegerProduct<CrossedRows>(instruction, kernels))
                            : Routine(IntegerProduct<ClippedRows>(instruction, kernels));
-  if (!repays_integer_winograd(instruction)) return direct;
-  return prepare_integer_winograd(instruction, std::move(direct));
+  if (!repays_integer_winograd(instruction)) return prepare_few_filters(instruction, std::move(direct));
+  Routine tiled = prepare_integer_winograd(instruction, std::move(direct));
+  const bool has_very_few = instruction.outputs[0].sizes[2] < kFewestTiledFilters;
+  return has_very_few ? prepare_few_filters(instruction, std::move(tiled)) : std::move(tiled);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "device_model/engines/host/scratch.h"
+#include "device_model/engines/matrix/integer/byte_reading.h"
 #include "device_model/engines/matrix/integer/integer_epilogue.h"
 #include "device_model/engines/matrix/small_groups.h"
 
@@ -20,7 +21,7 @@ class SmallByteGroups {
       : fields_(joined),
         general_(std::move(general)),
         epilogue_(joined.epilogue, joined.inputs, joined.outputs),
-        flip_((joined.image.dtype == DType::kI8) != kernels_.reads_signed ? 128 : 0),
+        reading_(joined, kernels_),
         size_(joined.image.sizes[3] / joined.weights.sizes[0]),
         quads_(size_ / 4),
         taps_(joined.window.taps() * quads_),
@@ -33,13 +34,13 @@ class SmallByteGroups {
       any_zero = std::accumulate(zeros, zeros + size_, any_zero, std::bit_or());
     }
     if (any_zero != 0) return general_(context);
-    pieces_.run(context.pool, [&](const GroupPieces::Task& task) { run(context, task); });
+    pieces_.run(context.pool, [&](const WindowPieces::Task& task) { run(context, task); });
   }
 
  private:
-  static constexpr int64_t kPitch = GroupPieces::kColumns;
+  static constexpr int64_t kPitch = WindowPieces::kColumns;
 
-  void run(const EngineContext& context, const GroupPieces::Task& task) const {
+  void run(const EngineContext& context, const WindowPieces::Task& task) const {
     thread_local Scratch numbers;
     thread_local Scratch pointers;
     thread_local uint64_t pointed_run = 0;
@@ -55,24 +56,18 @@ class SmallByteGroups {
 
     const uint8_t* const image = context.start<uint8_t>(fields_.image) + task.column;
     const auto copy = [&](int64_t place, int64_t count, int64_t offset) {
-      spread_({image + offset, count, fields_.image.strides[2], task.columns, size_, flip_,
+      spread_({image + offset, count, fields_.image.strides[2], task.columns, size_, reading_.flip,
                staged + place * pixel_quads, kPitch});
     };
     const auto pad = [&](int64_t place, int64_t count) {
-      std::memset(staged + place * pixel_quads, left_zero(), count * pixel_quads * sizeof(int32_t));
+      std::memset(staged + place * pixel_quads, reading_.zero, count * pixel_quads * sizeof(int32_t));
     };
-    pieces_.for_each_piece(task, [&](const GroupPieces::Piece& piece) {
+    pieces_.for_each_piece(task, [&](const WindowPieces::Piece& piece) {
       pieces_.stage(piece, copy, pad);
       kernels_.depthwise({round_up(piece.rows, simd::kDepthwiseRows), round_up(task.columns, kPanelColumns), taps_,
                           table, most_rows, weights, first, sums});
       epilogue_.run(context, 0, piece.row, piece.rows, task.column, task.columns, sums);
     });
-  }
-
-  // The zero point, as the kernel reads it.
-  int32_t left_zero() const {
-    const auto byte = static_cast<uint8_t>(fields_.zero_point ^ flip_);
-    return kernels_.reads_signed ? (byte ^ 128) - 128 : byte;
   }
 
   void point(const int32_t* staged, const int32_t** table, int64_t most_rows) const {
@@ -87,9 +82,9 @@ class SmallByteGroups {
   }
 
   // Puts the task's groups side by side, with what their sums start from.
-  void pack(const EngineContext& context, const GroupPieces::Task& task, int32_t* first, int32_t* weights) const {
+  void pack(const EngineContext& context, const WindowPieces::Task& task, int32_t* first, int32_t* weights) const {
     const int64_t stride = round_up(task.columns, kPanelColumns);
-    const int64_t zero = left_zero();
+    const int64_t zero = reading_.zero;
     for (int64_t column = 0; column < task.columns; column += size_) {
       const int64_t group = quotient(task.column + column, size_);
       const int32_t* const totals = context.start<int32_t>(fields_.totals) + group * kPanelColumns;
@@ -110,11 +105,11 @@ class SmallByteGroups {
   IntegerEpilogue epilogue_;
   simd::ByteKernels kernels_ = simd::byte_kernels();
   simd::SpreadGroups spread_ = simd::spread_groups();
-  uint8_t flip_;   // Turns a pixel into the byte that the kernel reads.
+  ByteReading reading_;
   int64_t size_;   // Of a group.
   int64_t quads_;  // Of a group.
   int64_t taps_;   // One for each of those in each tap of the window.
-  GroupPieces pieces_;
+  WindowPieces pieces_;
 };
 
 }  // namespace

@@ -25,7 +25,7 @@ constexpr int64_t kMostKeptPairs = 512 << 10;
 // The kernels may write a vector past each row.
 int64_t stride_of_row(int64_t floats) { return round_up(floats, kPanelColumns) + kPanelColumns; }
 
-// The strip's panels, with a row of zeros after their odd `depth`.
+// The strip's panels, with one more row after their odd `depth`. It is of negative zeros, which change no sum's sign.
 void make_depth_even(simd::Strip& strip, int64_t depth) {
   thread_local Scratch scratch;
   const int64_t panels = ceil_div(strip.columns, kPanelColumns);
@@ -33,7 +33,7 @@ void make_depth_even(simd::Strip& strip, int64_t depth) {
   auto* const copy = scratch.get<uint16_t>(panels * stride);
   for (int64_t panel = 0; panel < panels; ++panel) {
     const uint16_t* const from = static_cast<const uint16_t*>(strip.panels) + panel * strip.panel_stride;
-    std::fill_n(std::copy_n(from, depth * kPanelColumns, copy + panel * stride), kPanelColumns, 0);
+    std::fill_n(std::copy_n(from, depth * kPanelColumns, copy + panel * stride), kPanelColumns, 0x8000);
   }
   strip.panels = copy;
   strip.panel_stride = stride;
