@@ -4,6 +4,8 @@
 //
 // With a and c from a row, and b and d from a column, the last two terms are summed once for the row and once for the
 // column. The additions take 16 bits and the sums wrap in 32, so the result is exact for any bytes.
+#include <algorithm>
+
 #include "device_model/engines/host/simd/byte_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -190,13 +192,13 @@ HWY_NOINLINE const int8_t* multiply_panel(const WidenedRows& left, const Widened
   return ahead;
 }
 
-// So many rows at a time stay in L2.
+// So many rows at a time stay in L1, while the weights stream past them.
 void multiply_tall_tiles(const WidenedRows& left, const WidenedColumns& columns, const ByteColumns& right) {
-  constexpr int64_t kMostRows = 48;
+  const int64_t most_rows = 4 * std::clamp<int64_t>(quotient(4 << 10, left.stride), 2, 12);
   static constexpr std::array kByRows{multiply_panel<1>, multiply_panel<2>, multiply_panel<3>, multiply_panel<4>};
   const int8_t* ahead = right.ahead;
-  for (int64_t top = 0; top < left.count; top += kMostRows) {
-    const int64_t rows = std::min(kMostRows, left.count - top);
+  for (int64_t top = 0; top < left.count; top += most_rows) {
+    const int64_t rows = std::min(most_rows, left.count - top);
     const auto [tiles, height, taller] = spread_rows(rows, std::ssize(kByRows));
     const int64_t middle = top + taller * height;
     for (int64_t column = 0; column < right.count; column += kPanelColumns) {

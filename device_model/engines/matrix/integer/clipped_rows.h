@@ -9,6 +9,8 @@ namespace npu {
 class ClippedRows {
  public:
   static constexpr int64_t kElementBytes = 1;
+  // The weights may be widened for each band, which a tall one repays.
+  static constexpr int64_t kBandBytes = 512 << 10;
   // Its tiles have uneven heights, and few rows would leave short ones.
   static constexpr int64_t kBatchSums = 12 << 10;
 

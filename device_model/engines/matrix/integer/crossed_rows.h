@@ -11,6 +11,7 @@ namespace npu {
 class CrossedRows {
  public:
   static constexpr int64_t kElementBytes = 2;
+  static constexpr int64_t kBandBytes = 256 << 10;
   static constexpr int64_t kBatchSums = 3 << 10;
 
   struct Plan {

@@ -13,6 +13,7 @@ namespace npu {
 class DotRows {
  public:
   static constexpr int64_t kElementBytes = 1;
+  static constexpr int64_t kBandBytes = 256 << 10;
   static constexpr int64_t kBatchSums = 3 << 10;  // The epilogue runs when this many are ready, in L1.
 
   struct Plan {

@@ -20,7 +20,6 @@ using simd::kStripRows;
 constexpr int64_t kTileColumns = simd::kPrefetchColumns;
 constexpr int64_t kMaxColumns = 256;
 // A task's weights stay in L2, beside its left rows and the weights that are being prefetched.
-constexpr int64_t kBandBytes = 256 << 10;
 constexpr int64_t kWeightBlockBytes = 160 << 10;
 constexpr int64_t kMaxBandStrips = 128;
 constexpr int64_t kTasksPerThread = 12;
@@ -64,8 +63,8 @@ class IntegerProduct {
     const int64_t across = ceil_div(columns_, width);
     // Whole blocks of rows for each thread keep a layer's rows in the cache of the core that computes them next.
     int64_t down = std::min(most_down, ceil_div(wanted, groups_ * across));
-    down = std::max(down,
-                    ceil_div(strips, std::clamp(kBandBytes / (kStripRows * depth_bytes), kMinStrips, kMaxBandStrips)));
+    down = std::max(
+        down, ceil_div(strips, std::clamp(Rows::kBandBytes / (kStripRows * depth_bytes), kMinStrips, kMaxBandStrips)));
     if (down > 1) down = std::min(strips, round_up(down, threads));
     static std::atomic<uint64_t> runs = 0;
     const uint64_t run = ++runs;
