@@ -65,7 +65,7 @@ class FewByteFilters {
         const auto first =
             static_cast<uint32_t>(-int64_t{reading_.zero} * context.start<int32_t>(fields_.totals)[filter]);
         for (int64_t at = 0; at < piece.rows * kPanelColumns; at += kPanelColumns) {
-          sums[at + filter] = static_cast<int32_t>(std::accumulate(lanes + at, lanes + at + kPanelColumns, first));
+          sums[at + filter] = static_cast<int32_t>(first + std::accumulate(lanes + at, lanes + at + kPanelColumns, 0));
         }
       }
       epilogue_.run(context, 0, piece.row, piece.rows, 0, filters_, sums);
