@@ -43,6 +43,19 @@ class WindowPieces {
   int64_t place_of_row(int64_t row) const;
   int64_t place_of_tap(int64_t tap) const;
 
+  // Fills a table of `taps` by `rows` for simd::DepthwiseBlock. A staged pixel has `pixel_quads`, and a tap is
+  // `distance_of(tap)` quads from the first. Spare rows repeat the last.
+  void point(const int32_t* staged, int64_t pixel_quads, int64_t taps, int64_t rows, const int32_t** table,
+             const auto& distance_of) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      table[row] = staged + place_of_row(std::min(row, most_rows() - 1)) * pixel_quads;
+    }
+    for (int64_t tap = 1; tap < taps; ++tap) {
+      const int64_t distance = distance_of(tap);
+      std::transform(table, table + rows, table + tap * rows, [=](const int32_t* at) { return at + distance; });
+    }
+  }
+
   void run(ThreadPool& pool, const std::function<void(const Task&)>& run_task) const;
 
   void for_each_piece(const Task& task, const auto& take) const {

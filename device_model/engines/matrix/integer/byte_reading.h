@@ -7,7 +7,8 @@ namespace npu {
 
 // How a row of the table of kernels takes an instruction's pixels.
 struct ByteReading {
-  ByteReading(const isa::IntegerConvolution& instruction, const simd::ByteKernels& kernels)
+  template <class Instruction>
+  ByteReading(const Instruction& instruction, const simd::ByteKernels& kernels)
       : flip((instruction.image.dtype == DType::kI8) != kernels.reads_signed ? 128 : 0) {
     const auto byte = static_cast<uint8_t>(instruction.zero_point ^ flip);
     zero = kernels.reads_signed ? (byte ^ 128) - 128 : byte;

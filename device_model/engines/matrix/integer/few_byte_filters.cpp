@@ -89,15 +89,10 @@ class FewByteFilters {
   }
 
   void point(const int32_t* staged, const int32_t** table, int64_t most_rows) const {
-    for (int64_t row = 0; row < most_rows; ++row) {
-      table[row] = staged + pieces_.place_of_row(std::min(row, pieces_.most_rows() - 1)) * pixel_quads_;
-    }
-    for (int64_t tap = 1; tap < taps_; ++tap) {
-      const int64_t line = pieces_.place_of_tap(tap / line_taps_ * fields_.window.x.size);
-      const int64_t distance = line * pixel_quads_ + tap % line_taps_ * kPanelColumns;
-      std::transform(table, table + most_rows, table + tap * most_rows,
-                     [=](const int32_t* at) { return at + distance; });
-    }
+    pieces_.point(staged, pixel_quads_, taps_, most_rows, table, [&](int64_t tap) {
+      return pieces_.place_of_tap(tap / line_taps_ * fields_.window.x.size) * pixel_quads_ +
+             tap % line_taps_ * kPanelColumns;
+    });
   }
 
   // Each filter by itself, with zeros after each line up to a whole tap.

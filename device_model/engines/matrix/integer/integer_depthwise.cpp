@@ -6,6 +6,7 @@
 
 #include "device_model/engines/engine.h"
 #include "device_model/engines/host/scratch.h"
+#include "device_model/engines/matrix/integer/byte_reading.h"
 #include "device_model/engines/matrix/integer/integer_epilogue.h"
 
 namespace npu {
@@ -44,7 +45,7 @@ class IntegerDepthwise {
   explicit IntegerDepthwise(const isa::IntegerDepthwise& instruction)
       : fields_(instruction),
         epilogue_(instruction.epilogue, instruction.inputs, instruction.outputs),
-        flip_((instruction.image.dtype == DType::kI8) != kernels_.reads_signed ? 128 : 0),
+        flip_(ByteReading(instruction, kernels_).flip),
         channels_(instruction.image.sizes[3]),
         block_channels_(std::min(channels_, round_up(ceil_div(channels_, ceil_div(channels_, kMaxChannels)), 64))),
         stacks_(ceil_div(instruction.window.y.size, kQuadLines)),

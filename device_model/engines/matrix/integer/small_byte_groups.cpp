@@ -71,14 +71,8 @@ class SmallByteGroups {
   }
 
   void point(const int32_t* staged, const int32_t** table, int64_t most_rows) const {
-    for (int64_t row = 0; row < most_rows; ++row) {
-      table[row] = staged + pieces_.place_of_row(std::min(row, pieces_.most_rows() - 1)) * quads_ * kPitch;
-    }
-    for (int64_t tap = 1; tap < taps_; ++tap) {
-      const int64_t distance = (pieces_.place_of_tap(tap / quads_) * quads_ + tap % quads_) * kPitch;
-      std::transform(table, table + most_rows, table + tap * most_rows,
-                     [=](const int32_t* at) { return at + distance; });
-    }
+    pieces_.point(staged, quads_ * kPitch, taps_, most_rows, table,
+                  [&](int64_t tap) { return (pieces_.place_of_tap(tap / quads_) * quads_ + tap % quads_) * kPitch; });
   }
 
   // Puts the task's groups side by side, with what their sums start from.
