@@ -141,8 +141,12 @@ void Machine::serve() {
 // The host is busy meanwhile, and needs a core.
 void Machine::start_early() {
   if (!options_.starts_early || options_.watchdog.count() > 0 || pool_.threads() == 1) return;
+  // The launch may be a shortcut, whose ops come first.
+  const auto can_wait = [&](const Queue& queue) { return !is_due(queue) || queue.shortcuts.is_awaited(*queue.ring); };
   pool_.spare_core();
-  head_start_.run(pool_, [this] { return !stopping_ && !is_held_ && !has_work(); });
+  head_start_.run(pool_, [&] {
+    return !stopping_ && !is_held_ && std::ranges::all_of(std::span(queues_).first(queues_in_use_), can_wait);
+  });
   pool_.use_all_cores();
 }
 

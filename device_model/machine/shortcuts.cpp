@@ -32,7 +32,7 @@ void Shortcuts::pause(const CommandRing& ring) const {
   using Clock = std::chrono::steady_clock;
   uint64_t seen = 0;
   Clock::time_point deadline;
-  while (announced_ == ring.completed()) {
+  while (is_awaited(ring)) {
     const uint64_t published = ring.published();
     if (std::exchange(seen, published) != published) deadline = Clock::now() + kPatience;
     if (Clock::now() > deadline) return;

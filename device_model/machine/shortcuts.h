@@ -22,6 +22,8 @@ class Shortcuts {
   // Producer. In the order of their tickets, which are published.
   void offer(Shortcut shortcut);
 
+  // Consumer. Whether the ring's next command is one to pause at.
+  bool is_awaited(const CommandRing& ring) const { return announced_ == ring.completed(); }
   // Consumer. The one that starts at the ring's next command, if it replaces only launches that wait for nothing.
   std::optional<Shortcut> take(const CommandRing& ring);
 

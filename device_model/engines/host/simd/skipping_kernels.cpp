@@ -83,7 +83,9 @@ HWY_NOINLINE bool multiply_rows(const SkippingTile& tile) {
       }
     }
     const float* const values = stretch->values;
-    for (uint64_t taken = stretch->taken | also_taken; taken != 0; taken &= taken - 1) {
+    uint64_t taken = stretch->taken | also_taken;
+    // The end of this loop is mostly mispredicted, and a count shows it sooner than the bits do.
+    for (int steps = std::popcount(taken); steps > 0; --steps, taken &= taken - 1) {
       const uint64_t k = __builtin_ctzll(taken);
       const V factor = splat(values[k]);
       const float* right = panels + k * kPanelColumns;
