@@ -50,6 +50,7 @@ CommandRing& Machine::queue(int index) {
 
 uint64_t Machine::submit(int queue, CommandKind kind, std::span<const uint64_t> payload,
                          std::span<const Dependency> dependencies, const Prefixes& prefixes) {
+  follows_copy_.store(kind == CommandKind::kCopy || kind == CommandKind::kWrite, std::memory_order_relaxed);
   outgoing_.clear();
   const auto put_prefix = [&](Prefix prefix, uint64_t value) {
     const CommandHeader header{.size_words = 3, .kind = CommandKind::kPrefix};
@@ -138,9 +139,13 @@ void Machine::serve() {
   }
 }
 
+bool Machine::allows_head_start() const {
+  return options_.starts_early && options_.watchdog.count() == 0 && pool_.threads() > 1;
+}
+
 // The host is busy meanwhile, and needs a core.
 void Machine::start_early() {
-  if (!options_.starts_early || options_.watchdog.count() > 0 || pool_.threads() == 1) return;
+  if (!allows_head_start()) return;
   // The launch may be a shortcut, whose ops come first.
   const auto can_wait = [&](const Queue& queue) { return !is_due(queue) || queue.shortcuts.is_awaited(*queue.ring); };
   pool_.spare_core();

@@ -55,7 +55,12 @@ class Machine {
   Shortcuts& shortcuts(int queue) { return queues_.at(queue).shortcuts; }
   uint64_t shortcuts_taken() const { return shortcuts_taken_.load(); }
   // For any thread. Afterwards the device does nothing that no command has asked for, until the next one.
-  void stop_head_start() { head_start_.stop(); }
+  void stop_head_start() {
+    follows_copy_ = false;
+    head_start_.stop();
+  }
+  // Whether a launch that was submitted now could have been started early.
+  bool may_start_early() const { return follows_copy_ && allows_head_start(); }
   uint64_t head_starts_used() const { return head_starts_used_.load(); }
 
   // For a machine with no thread. Runs the queue's next command, after those that it depends on. False if none is due.
@@ -96,6 +101,7 @@ class Machine {
   void serve();
   bool is_due(const Queue& queue) const;
   bool has_work() const;
+  bool allows_head_start() const;
   void start_early();
   void run_next(Queue& queue);
   bool take_shortcut(Queue& queue);
@@ -125,6 +131,7 @@ class Machine {
   std::atomic<uint64_t> shortcuts_taken_ = 0;
   std::atomic<uint64_t> head_starts_used_ = 0;
   alignas(64) std::vector<uint64_t> outgoing_;
+  std::atomic<bool> follows_copy_ = false;
   alignas(64) std::vector<uint64_t> incoming_;
   Signal doorbell_;
   ThreadPool pool_;

@@ -1,5 +1,8 @@
 #include "csrc/aten/fusion/run.h"
 
+#include <c10/core/GradMode.h>
+#include <c10/util/flat_hash_map.h>
+
 #include "csrc/backend/driver_instance.h"
 #include "csrc/backend/streams.h"
 #include "device_model/machine/address_space.h"
@@ -13,7 +16,9 @@ using runtime::Address;
 // The device starts a run only once it is closed, and each cut writes out what is held there. So a run is cut before
 // the first product after this many calls.
 constexpr size_t kEnoughCalls = 48;
-constexpr size_t kMaxCalls = 128;
+// Or after this many, if the device will not wait for them.
+constexpr size_t kEnoughEarlyCalls = 256;
+constexpr size_t kMaxCallsToProduct = 80;
 constexpr size_t kCachedRuns = 512;
 
 // What is known of one wiring.
@@ -57,11 +62,12 @@ class Run {
               std::span<const uint64_t> arguments, c10::DeviceIndex device) {
     if (number_ == 0 && !piece->opens_run) return program.launch(arguments, device);
     const runtime::Stream stream = backend::current_stream(device);
-    const bool is_full = wiring_.pieces.size() >= (piece->opens_run ? kEnoughCalls : kMaxCalls);
+    const bool is_full = wiring_.pieces.size() >= enough_calls_ + (piece->opens_run ? 0 : kMaxCallsToProduct);
     if (number_ != 0 && (is_full || stream != stream_ || !can_add(*piece, arguments))) close();
     if (number_ == 0 && piece->opens_run) {
       number_ = backend::driver().open_run(stream, [] { of_this_thread().close(); });
       stream_ = stream;
+      enough_calls_ = starts_early(*piece) ? kEnoughEarlyCalls : kEnoughCalls;
     }
     if (number_ == 0) return program.launch(arguments, device);
     // The driver must not have the run closed for this launch. If the launch throws, the run is given up.
@@ -84,20 +90,29 @@ class Run {
     bool is_result;
     bool is_replaced = false;
 
+    bool is_in_memory() const { return operand->kind != Kind::kImmediate && operand->size_bytes > 0; }
     bool shares_allocation(Address address) const {
-      return operand->kind != Kind::kImmediate && operand->size_bytes > 0 &&
-             AddressSpace::region_of(word) == AddressSpace::region_of(address);
+      return is_in_memory() && AddressSpace::region_of(word) == AddressSpace::region_of(address);
     }
     bool is(Address address, const Piece::Operand& other) const {
       return word == address && operand->has_elements_of(other);
     }
   };
 
+  // The device expects the same run after each upload. With gradients, a run's results are kept, so it has no shortcut.
+  bool starts_early(const Piece& first) {
+    if (c10::GradMode::is_enabled() || !backend::driver().may_start_early()) return false;
+    return std::exchange(first_after_upload_, first.number).value_or(first.number) == first.number;
+  }
+
   // The last value in the allocation, or -1. Once a result is there, only other results follow it.
   int last_at(Address address) const {
-    int index = static_cast<int>(values_.size()) - 1;
-    while (index >= 0 && !values_[index].shares_allocation(address)) --index;
-    return index;
+    const auto found = last_by_region_.find(AddressSpace::region_of(address));
+    return found != last_by_region_.end() ? found->second : -1;
+  }
+  void hold(const Held& held) {
+    if (held.is_in_memory()) last_by_region_[AddressSpace::region_of(held.word)] = static_cast<int>(values_.size());
+    values_.push_back(held);
   }
 
   // A result is used whole or not at all, and nothing else is written in place.
@@ -123,14 +138,14 @@ class Run {
       };
       if (value < 0 || !is_known(values_[value])) {
         value = static_cast<int>(values_.size());
-        values_.push_back({*word, &input, false});
+        hold({*word, &input, false});
       }
       wiring_.inputs.push_back(value);
       ++word;
     }
     for (const Piece::Operand& output : piece->outputs) {
       if (const int last = output.size_bytes > 0 ? last_at(*word) : -1; last >= 0) values_[last].is_replaced = true;
-      values_.push_back({*word++, &output, true, output.size_bytes == 0});
+      hold({*word++, &output, true, output.size_bytes == 0});
     }
   }
 
@@ -195,6 +210,8 @@ class Run {
 
   void forget(uint64_t number, const runtime::LoadedExecutable* shortcut = nullptr,
               std::span<const uint64_t> arguments = {}) {
+    // clear() takes as long as the longest run so far.
+    for (const Held& held : values_) last_by_region_.erase(AddressSpace::region_of(held.word));
     values_.clear();
     wiring_.pieces.clear();
     wiring_.inputs.clear();
@@ -204,8 +221,11 @@ class Run {
 
   uint64_t number_ = 0;  // Of the open run, if there is one.
   runtime::Stream stream_;
+  size_t enough_calls_ = kEnoughCalls;
+  std::optional<uint64_t> first_after_upload_;  // The number of the piece that last opened a run there.
   Wiring wiring_;
   std::vector<Held> values_;
+  ska::flat_hash_map<uint32_t, int> last_by_region_;
 };
 
 }  // namespace

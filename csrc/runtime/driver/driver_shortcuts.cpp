@@ -96,6 +96,8 @@ uint64_t Driver::open_run(Stream stream, void (*close)()) {
   return state.run.number;
 }
 
+bool Driver::may_start_early() const { return state_->machine.may_start_early(); }
+
 bool Driver::survey_run(uint64_t run, size_t launches, std::span<Address> results) {
   State& state = *state_;
   const std::lock_guard lock(state.mutex);
