@@ -75,7 +75,7 @@ bool HeadStart::is_worth_learning(const LoadedProgram& program, std::span<const 
   for (size_t index = 0; index < words.size(); ++index) {
     if (!is_read(program.argument(index))) continue;
     if (!memory_.owns(words[index])) return false;
-    reads_upload |= words[index] == copies_.back().destination;
+    reads_upload |= std::ranges::find(copies_, words[index], &Copy::destination) != copies_.end();
   }
   return reads_upload;
 }

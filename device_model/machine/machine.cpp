@@ -50,7 +50,8 @@ CommandRing& Machine::queue(int index) {
 
 uint64_t Machine::submit(int queue, CommandKind kind, std::span<const uint64_t> payload,
                          std::span<const Dependency> dependencies, const Prefixes& prefixes) {
-  follows_copy_.store(kind == CommandKind::kCopy || kind == CommandKind::kWrite, std::memory_order_relaxed);
+  const bool is_copy = (kind == CommandKind::kCopy || kind == CommandKind::kWrite) && !payload.empty();
+  follows_copy_.store(is_copy && memory_.owns(payload[0]), std::memory_order_relaxed);
   outgoing_.clear();
   const auto put_prefix = [&](Prefix prefix, uint64_t value) {
     const CommandHeader header{.size_words = 3, .kind = CommandKind::kPrefix};

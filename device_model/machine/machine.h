@@ -131,7 +131,7 @@ class Machine {
   std::atomic<uint64_t> shortcuts_taken_ = 0;
   std::atomic<uint64_t> head_starts_used_ = 0;
   alignas(64) std::vector<uint64_t> outgoing_;
-  std::atomic<bool> follows_copy_ = false;
+  std::atomic<bool> follows_copy_ = false;  // Into the device's memory.
   alignas(64) std::vector<uint64_t> incoming_;
   Signal doorbell_;
   ThreadPool pool_;

@@ -192,6 +192,63 @@ def test_ops_are_fused_when_their_workspace_has_to_wait_for_memory(run_script):
     )
 
 
+def residual_layers(block, x, count):
+    for _ in range(count):
+        x = torch.add(x, block(x), alpha=0.1)
+    return x
+
+
+@pytest.fixture
+def awaited_block():
+    """The device has come to start 12 layers of it, as one run, as soon as their input is uploaded."""
+    block, source = make_block()[0], torch.randn(1, 8, 20, 20)
+    for _ in range(500):
+        shortcuts, starts = testing.shortcuts_taken(), testing.head_starts_used()
+        residual_layers(block, source.to("npu"), 12).cpu()
+        if testing.head_starts_used() > starts and testing.shortcuts_taken() == shortcuts + 1:
+            break
+    else:
+        assert torch.npu.get_device_properties(0).multi_processor_count == 1, "Only one thread excuses this."
+    return block
+
+
+def test_a_network_that_starts_early_gives_each_input_its_own_result(awaited_block):
+    inputs = [torch.randn(1, 8, 20, 20) for _ in range(10)]
+
+    def function():
+        return [residual_layers(awaited_block, x.to("npu"), 12).cpu() for x in inputs]
+
+    assert_same(function(), one_by_one(function))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block, x: block[4].running_mean.neg_(),
+        lambda block, x: block[3].weight.copy_(-block[3].weight.cpu()),
+        lambda block, x: x.neg_(),
+        lambda block, x: torch.npu.empty_cache(),
+    ],
+    ids=["statistic", "uploaded weight", "activation", "emptied cache"],
+)
+@pytest.mark.parametrize("layers_before", [0, 1, 11])
+def test_a_change_in_a_network_that_has_started_early_is_seen(awaited_block, change, layers_before):
+    source = torch.randn(1, 8, 20, 20)
+    state = {name: value.cpu() for name, value in awaited_block.state_dict().items()}
+
+    def function():
+        x = residual_layers(awaited_block, source.to("npu"), layers_before)
+        change(awaited_block, x)
+        return [residual_layers(awaited_block, x, 12 - layers_before).cpu()]
+
+    # Reading the state has put the device off, so it must come to expect the network again.
+    for _ in range(4):
+        residual_layers(awaited_block, source.to("npu"), 12).cpu()
+    results = function()
+    awaited_block.load_state_dict(state)
+    assert_same(results, one_by_one(function))
+
+
 def random_program(seed):
     """Steps on a few variables of one shape, each of which may be dropped, viewed or changed in place."""
     pick = random.Random(seed)

@@ -51,6 +51,16 @@ class HeadStartTest : public DriverFixture {
   Address result_ = make({0, 0, 0, 0});
 };
 
+// As with a batch and its labels.
+TEST_F(HeadStartTest, TheLastUploadNeedNotBeAnInput) {
+  for (int round = 0; round < 2000 && driver_.head_starts_used() == 0; ++round) {
+    write(indices_, {round % kCount, 1, 2, 3});
+    upload(other_indices_, {0, 0, 0, 0});
+    ASSERT_EQ(look_up(indices_, table_), (Values{4 + round % kCount * 4, 8, 12, 16}));
+  }
+  EXPECT_GT(driver_.head_starts_used(), 0);
+}
+
 TEST_F(HeadStartTest, AWriteOnAnyStreamBeforeTheLaunchIsSeen) {
   for (const Stream stream : {kMain, kSide}) {
     write(table_, {1, 2, 3, 4});
@@ -100,6 +110,25 @@ TEST_F(HeadStartTest, NothingThatRanBeforeASynchronisationIsUsedAfterIt) {
     EXPECT_EQ(look_up(indices_, table_), (Values{16, 12, 8, 4}));
   }
   EXPECT_EQ(driver_.head_starts_used(), before);
+}
+
+// The run's launches leave other numbers than its shortcut does, so the result tells which of them ran.
+TEST_F(HeadStartTest, ARunHasOnlyItsOwnResultUnlessItsShortcutIsTaken) {
+  const auto twice = driver_.load({unary_program(VectorOp::kAdd, kCount)});
+  for (const bool is_offered : {false, true}) {
+    form_habit();
+    const uint64_t shortcuts = driver_.shortcuts_taken();
+    write(indices_, {3, 2, 1, 0});
+    EXPECT_TRUE(driver_.may_start_early());
+    const uint64_t run = driver_.open_run(kMain, [] {});
+    driver_.launch(*twice, Words{table_, result_}, kMain);
+    EXPECT_FALSE(driver_.may_start_early());
+    driver_.survey_run(run, 1, {});
+    driver_.close_run(run, is_offered ? lookup_.get() : nullptr, Words{indices_, table_, result_});
+    const Values result = read(result_, kCount);
+    EXPECT_EQ(result, driver_.shortcuts_taken() > shortcuts ? (Values{16, 12, 8, 4}) : (Values{2, 4, 6, 8}));
+    EXPECT_FALSE(driver_.may_start_early());
+  }
 }
 
 TEST_F(HeadStartTest, AnIndexOutOfRangeFaultsInTheLaunch) {

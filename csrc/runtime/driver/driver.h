@@ -156,7 +156,7 @@ class Driver {
   // Returns the run's number, or 0 if each launch must really run. While the run is open, every thread calls `close`,
   // with no lock held, before it submits or records an event.
   uint64_t open_run(Stream stream, void (*close)());
-  // Whether a copy was the last work, so that the device may start the launch after it before that comes.
+  // Whether an upload was the last work, so that the device may start the launch after it before that comes.
   bool may_start_early() const;
   // False if the run is not just this many launches, or has started. Otherwise those of the `results` that have been
   // freed since their last write become 0.
