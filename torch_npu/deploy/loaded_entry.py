@@ -32,13 +32,14 @@ class LoadedEntry:
         self._names = [each["name"] for each in self._inputs]
         self._structure = json.loads(signature["front_end"] or "{}").get("torch") or _flat_structure(signature)
         self._outputs = nesting.OutputNesting(self._structure)
+        is_flat = self._structure["arguments"] == self._names and not self._structure["constants"]
+        self._plain_types = [torch.Tensor] * len(self._names) if is_flat else None
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         """The outputs are on the NPU if any input is, and otherwise on the CPU."""
         if torch.jit.is_tracing():
             raise RuntimeError("torch.jit.trace cannot record a .npu model, and would take its results for constants.")
-        leaves = structure.leaves_by_path(self._structure["arguments"], args, kwargs)
-        given = structure.select_inputs(self._structure, self._names, leaves)
+        given = self._inputs_among(args, kwargs)
         sent = [self._send(tensor, declared, given) for tensor, declared in zip(given, self._inputs, strict=True)]
         if pair := first_overlap([(x["name"], y, x["is_written"]) for x, y in zip(self._inputs, given, strict=True)]):
             raise ValueError(f"input {pair[0]!r} is written, and overlaps input {pair[1]!r}. Pass a clone of one.")
@@ -47,6 +48,13 @@ class LoadedEntry:
             if declared["is_written"]:
                 self._write_back(tensor, copy)
         return self._outputs.nest([output.cpu() for output in outputs] if all(x.is_cpu for x in given) else outputs)
+
+    def _inputs_among(self, args: tuple[Any, ...], kwargs: dict[str, object]) -> list[torch.Tensor]:
+        # Matching by name would take most of a small model's time.
+        if not kwargs and [*map(type, args)] == self._plain_types:
+            return list(args)
+        leaves = structure.leaves_by_path(self._structure["arguments"], args, kwargs)
+        return structure.select_inputs(self._structure, self._names, leaves)
 
     def _send(self, tensor: torch.Tensor, declared: dict[str, Any], given: list[torch.Tensor]) -> torch.Tensor:
         name = declared["name"]
