@@ -3,6 +3,7 @@
 import contextlib
 import random
 import threading
+import time
 
 import pytest
 import torch
@@ -202,7 +203,7 @@ def residual_layers(block, x, count):
 def awaited_block():
     """The device has come to start 12 layers of it, as one run, as soon as their input is uploaded."""
     block, source = make_block()[0], torch.randn(1, 8, 20, 20)
-    for _ in range(500):
+    for _ in range(2000):
         shortcuts, starts = testing.shortcuts_taken(), testing.head_starts_used()
         residual_layers(block, source.to("npu"), 12).cpu()
         if testing.head_starts_used() > starts and testing.shortcuts_taken() == shortcuts + 1:
@@ -247,6 +248,18 @@ def test_a_change_in_a_network_that_has_started_early_is_seen(awaited_block, cha
     results = function()
     awaited_block.load_state_dict(state)
     assert_same(results, one_by_one(function))
+
+
+def test_a_network_that_cannot_start_early_is_fused_after_a_pause_in_it():
+    block, source = make_block()[0], torch.randn(2, 8, 20, 20)
+
+    def function():
+        # The device does not see that a view at an offset is of the upload.
+        x = block(source.to("npu")[1:])
+        time.sleep(0.002)
+        return [residual_layers(block, x, 12)]
+
+    assert_fuses(function)
 
 
 def random_program(seed):

@@ -51,6 +51,32 @@ class Fusion {
   mutable std::shared_ptr<const runtime::LoadedExecutable> loaded_;
 };
 
+// Whether the device will start a run early. If it does not, one pause of the host costs the whole run its shortcut.
+class EarlyStarts {
+ public:
+  // The device expects the same run after each upload. With gradients, a run's results are kept, so it has no shortcut.
+  bool is_likely(const Piece& first) {
+    if (c10::GradMode::is_enabled() || !backend::driver().may_start_early()) return false;
+    const uint64_t used = backend::driver().head_starts_used();
+    const bool was_used = std::exchange(used_, used) != used;
+    if (std::exchange(first_, first.number).value_or(first.number) != first.number) {
+      misses_ = 0;
+      return false;
+    }
+    misses_ = was_used && misses_ < kMaxMisses ? 0 : (misses_ + 1) % kRetryPeriod;
+    return misses_ < kMaxMisses;
+  }
+
+ private:
+  // It takes about eight passes to get a shortcut, and then for the device to expect it.
+  static constexpr int kMaxMisses = 12;
+  static constexpr int kRetryPeriod = 256;
+
+  std::optional<uint64_t> first_;  // The number of the piece that last opened a run after an upload.
+  uint64_t used_ = 0;
+  int misses_ = 0;
+};
+
 class Run {
  public:
   static Run& of_this_thread() {
@@ -67,7 +93,7 @@ class Run {
     if (number_ == 0 && piece->opens_run) {
       number_ = backend::driver().open_run(stream, [] { of_this_thread().close(); });
       stream_ = stream;
-      enough_calls_ = starts_early(*piece) ? kEnoughEarlyCalls : kEnoughCalls;
+      enough_calls_ = early_starts_.is_likely(*piece) ? kEnoughEarlyCalls : kEnoughCalls;
     }
     if (number_ == 0) return program.launch(arguments, device);
     // The driver must not have the run closed for this launch. If the launch throws, the run is given up.
@@ -98,12 +124,6 @@ class Run {
       return word == address && operand->has_elements_of(other);
     }
   };
-
-  // The device expects the same run after each upload. With gradients, a run's results are kept, so it has no shortcut.
-  bool starts_early(const Piece& first) {
-    if (c10::GradMode::is_enabled() || !backend::driver().may_start_early()) return false;
-    return std::exchange(first_after_upload_, first.number).value_or(first.number) == first.number;
-  }
 
   // The last value in the allocation, or -1. Once a result is there, only other results follow it.
   int last_at(Address address) const {
@@ -222,7 +242,7 @@ class Run {
   uint64_t number_ = 0;  // Of the open run, if there is one.
   runtime::Stream stream_;
   size_t enough_calls_ = kEnoughCalls;
-  std::optional<uint64_t> first_after_upload_;  // The number of the piece that last opened a run there.
+  EarlyStarts early_starts_;
   Wiring wiring_;
   std::vector<Held> values_;
   ska::flat_hash_map<uint32_t, int> last_by_region_;
