@@ -1,8 +1,8 @@
 #include "csrc/aten/fusion/run.h"
 
-#include <c10/core/GradMode.h>
 #include <c10/util/flat_hash_map.h>
 
+#include "csrc/aten/fusion/early_starts.h"
 #include "csrc/backend/driver_instance.h"
 #include "csrc/backend/streams.h"
 #include "device_model/machine/address_space.h"
@@ -16,8 +16,9 @@ using runtime::Address;
 // The device starts a run only once it is closed, and each cut writes out what is held there. So a run is cut before
 // the first product after this many calls.
 constexpr size_t kEnoughCalls = 48;
-// Or after this many, if the device will not wait for them.
+// Or after this many, if the device starts it early.
 constexpr size_t kEnoughEarlyCalls = 256;
+// If no product comes, it is cut this many calls later.
 constexpr size_t kMaxCallsToProduct = 80;
 constexpr size_t kCachedRuns = 512;
 
@@ -49,32 +50,6 @@ class Fusion {
   mutable std::atomic<bool> is_seen_ = false;
   mutable std::once_flag once_;
   mutable std::shared_ptr<const runtime::LoadedExecutable> loaded_;
-};
-
-// Whether the device will start a run early. If it does not, one pause of the host costs the whole run its shortcut.
-class EarlyStarts {
- public:
-  // The device expects the same run after each upload. With gradients, a run's results are kept, so it has no shortcut.
-  bool is_likely(const Piece& first) {
-    if (c10::GradMode::is_enabled() || !backend::driver().may_start_early()) return false;
-    const uint64_t used = backend::driver().head_starts_used();
-    const bool was_used = std::exchange(used_, used) != used;
-    if (std::exchange(first_, first.number).value_or(first.number) != first.number) {
-      misses_ = 0;
-      return false;
-    }
-    misses_ = was_used && misses_ < kMaxMisses ? 0 : (misses_ + 1) % kRetryPeriod;
-    return misses_ < kMaxMisses;
-  }
-
- private:
-  // It takes about eight passes to get a shortcut, and then for the device to expect it.
-  static constexpr int kMaxMisses = 12;
-  static constexpr int kRetryPeriod = 256;
-
-  std::optional<uint64_t> first_;  // The number of the piece that last opened a run after an upload.
-  uint64_t used_ = 0;
-  int misses_ = 0;
 };
 
 class Run {

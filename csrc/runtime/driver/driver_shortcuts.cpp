@@ -98,6 +98,8 @@ uint64_t Driver::open_run(Stream stream, void (*close)()) {
 
 bool Driver::may_start_early() const { return state_->machine.may_start_early(); }
 
+uint64_t Driver::head_starts_used() const { return state_->machine.head_starts_used(); }
+
 bool Driver::survey_run(uint64_t run, size_t launches, std::span<Address> results) {
   State& state = *state_;
   const std::lock_guard lock(state.mutex);

@@ -25,8 +25,6 @@ void Driver::throw_report() {
 
 uint64_t Driver::shortcuts_taken() const { return state_->machine.shortcuts_taken(); }
 
-uint64_t Driver::head_starts_used() const { return state_->machine.head_starts_used(); }
-
 bool Driver::holds_work_back() const { return state_->queues.holds_work(); }
 
 void Driver::set_schedule(Schedule schedule) {

@@ -89,6 +89,7 @@ struct Sums {
   template <class Panels>
   HWY_INLINE void stream(const Strip& strip, int64_t column) {
     using Element = Panels::Element;
+    // In bytes. On AMD Zen 3, the longer distance reads memory 6% more slowly.
     constexpr int64_t kAheadRows = (HWY_TARGET == HWY_AVX2 ? 512 : 1024) / (isa::kPanelColumns * sizeof(Element));
     const int64_t depth = strip.depth;
     const int64_t stride = strip.panel_stride;
