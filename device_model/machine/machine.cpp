@@ -81,6 +81,7 @@ uint64_t Machine::submit_words(int queue, std::span<const uint64_t> words) {
   const uint64_t ticket = ring.push(words);
   doorbell_.notify();
   pool_.use_all_cores();
+  if (options_.has_own_thread) pool_.move_away(command_processor_);
   return ticket;
 }
 
@@ -132,6 +133,7 @@ bool Machine::has_work() const {
 void Machine::serve() {
   become_device_thread("npu-commands");
   while (!stopping_) {
+    pool_.note_leader();
     if (head_start_.is_due()) start_early();
     doorbell_.wait(kIdleSpin, [&] { return stopping_ || has_work(); });
     for (int index = 0; index < queues_in_use_ && !stopping_; ++index) {

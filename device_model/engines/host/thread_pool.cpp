@@ -1,7 +1,6 @@
 #include "device_model/engines/host/thread_pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <cfenv>
 #include <optional>
@@ -25,19 +24,6 @@ std::optional<int64_t> claim(std::atomic<uint64_t>& range, bool from_front) {
   return std::nullopt;
 }
 
-// The scheduler often leaves a helper on its caller's core for milliseconds, while another core is idle. That matters
-// little in a large pool, where each move of the caller would also cost many system calls.
-void keep_off_this_core(std::vector<std::thread>& helpers) {
-  constexpr size_t kMostHelpers = 7;
-  thread_local int last_core = -1;
-  const int core = sched_getcpu();
-  if (helpers.size() > kMostHelpers || core < 0 || std::exchange(last_core, core) == core) return;
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return;
-  if (CPU_COUNT(&cores) > 1) CPU_CLR(core, &cores);
-  for (std::thread& helper : helpers) pthread_setaffinity_np(helper.native_handle(), sizeof cores, &cores);
-}
-
 }  // namespace
 
 void become_device_thread(const char* name) {
@@ -57,7 +43,7 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::share(int64_t count, const void* task, Call call) {
-  keep_off_this_core(helpers_);
+  note_leader();
   task_ = task;
   call_ = call;
   unfinished_.store(count, std::memory_order_relaxed);

@@ -3,6 +3,7 @@
 #include <exception>
 #include <vector>
 
+#include "device_model/engines/host/placement.h"
 #include "device_model/engines/host/signal.h"
 
 namespace npu {
@@ -31,6 +32,10 @@ class ThreadPool {
   void use_all_cores() {
     if (spares_core_ && spares_core_.exchange(false)) resumed_.notify();
   }
+
+  // See Placement.
+  void note_leader() { placement_.note_leader(helpers_); }
+  void move_away(std::thread& leader) { placement_.move_away(leader); }
 
   // Calls `task(index)` for each index below `count` (under 2^32), and rethrows the first exception once all are
   // done. Each thread walks its own run of indices upwards, so that neighbouring tasks share a cache, and then takes
@@ -75,6 +80,7 @@ class ThreadPool {
   Signal finished_;
   alignas(64) std::atomic<bool> spares_core_ = false;
   Signal resumed_;
+  Placement placement_;
 };
 
 }  // namespace npu
