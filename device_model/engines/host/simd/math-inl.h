@@ -43,62 +43,100 @@ HWY_INLINE Floats exp2_negative(const Floats& x) {
   return in_step(mul, power, in_step(power_of_two, rounded));
 }
 
-// exp(x - n * ln 2). The constant comes in two parts, the first of which multiplies exactly.
-HWY_INLINE V exp_of_rest(V x, V n) {
-  const V rest = fused(n, splat(-1.42860677e-06F), fused(n, splat(-0.693145752F), x));
+// x / ln 2, as such a sum.
+template <class Floats>
+HWY_INLINE Floats rounded_log2(const Floats& x) {
+  return in_step(fused, x, std::numbers::log2e_v<float>, kRounder);
+}
+
+// exp(x - n * ln 2), for the n in that sum. The constant comes in two parts, the first of which multiplies exactly.
+template <class Floats>
+HWY_INLINE Floats exp_of_rest(const Floats& x, const Floats& rounded) {
+  const Floats n = in_step(sub, rounded, kRounder);
+  const Floats rest = in_step(fused, n, -1.42860677e-06F, in_step(fused, n, -0.693145752F, x));
   return polynomial(rest, 1.0F, 1.0F, 0.49999994F, 0.166665211F, 0.0416682921F, 0.00836871564F, 0.00138186978F);
 }
 
-HWY_INLINE V exp(V x) {
-  x = at_most(at_least(x, splat(-104.0F)), splat(89.0F));
-  const V rounded = fused(x, splat(std::numbers::log2e_v<float>), splat(kRounder));
-  const V n = hn::Sub(rounded, splat(kRounder));
-  // Scaling in two halves reaches the subnormals and infinity.
-  const V half = fused(n, splat(0.5F), splat(kRounder));
+HWY_INLINE V clamp(V x, V least, V most) { return at_most(at_least(x, least), most); }
+
+// Scaling in two halves reaches the subnormals and infinity.
+HWY_INLINE V scale_by_halves(V value, V rounded) {
+  const V half = fused(hn::Sub(rounded, splat(kRounder)), splat(0.5F), splat(kRounder));
   const V other_half = hn::Sub(rounded, hn::Sub(half, splat(kRounder)));
-  return hn::Mul(hn::Mul(exp_of_rest(x, n), power_of_two(half)), power_of_two(other_half));
+  return hn::Mul(hn::Mul(value, power_of_two(half)), power_of_two(other_half));
+}
+
+template <class Floats>
+HWY_INLINE Floats exp(const Floats& argument) {
+  const Floats x = in_step(clamp, argument, -104.0F, 89.0F);
+  const Floats rounded = rounded_log2(x);
+  return in_step(scale_by_halves, exp_of_rest(x, rounded), rounded);
+}
+
+HWY_INLINE V scale_weight(V value, V rounded, V x) {
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-80.0F)), hn::Mul(value, power_of_two(rounded)));
 }
 
 // exp(x) for x up to 0, except that it is 0 below -80: subnormal weights add nothing, and are slow on some hosts.
-HWY_INLINE V softmax_weight(V x) {
-  const V rounded = fused(x, splat(std::numbers::log2e_v<float>), splat(kRounder));
-  const V weight = hn::Mul(exp_of_rest(x, hn::Sub(rounded, splat(kRounder))), power_of_two(rounded));
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-80.0F)), weight);
+template <class Floats>
+HWY_INLINE Floats softmax_weight(const Floats& x) {
+  const Floats rounded = rounded_log2(x);
+  return in_step(scale_weight, exp_of_rest(x, rounded), rounded, x);
 }
 
 // 1 + exp(x), for which the small results of exp do not matter and 2^128 may be infinity.
-HWY_INLINE V one_plus_exp(V x) {
-  x = at_most(at_least(x, splat(-80.0F)), splat(89.0F));
-  const V rounded = fused(x, splat(std::numbers::log2e_v<float>), splat(kRounder));
-  return fused(exp_of_rest(x, hn::Sub(rounded, splat(kRounder))), power_of_two(rounded), splat(1.0F));
+template <class Floats>
+HWY_INLINE Floats one_plus_exp(const Floats& argument) {
+  const Floats x = in_step(clamp, argument, -80.0F, 89.0F);
+  const Floats rounded = rounded_log2(x);
+  const Floats rest = exp_of_rest(x, rounded);
+  return in_step(fused, rest, in_step(power_of_two, rounded), 1.0F);
 }
 
-HWY_INLINE V sigmoid(V x) { return hn::Div(splat(1.0F), one_plus_exp(hn::Neg(x))); }
-HWY_INLINE V silu(V x) { return hn::Div(x, one_plus_exp(hn::Neg(x))); }
+HWY_INLINE V neg(V a) { return hn::Neg(a); }
+HWY_INLINE V reciprocal(V a) { return hn::Div(splat(1.0F), a); }
 
-HWY_INLINE V tanh(V x) {
-  const V t = hn::Abs(x);
-  const V square = hn::Mul(t, t);
-  const V series = polynomial(square, -0.333332837F, 0.133314848F, -0.0537429973F, 0.0206490625F, -0.00571544282F);
-  const V small = fused(hn::Mul(series, square), t, t);
-  const V large = hn::Sub(splat(1.0F), hn::Div(splat(2.0F), one_plus_exp(hn::Add(t, t))));
-  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(t, splat(0.625F)), small, large), x);
+template <class Floats>
+HWY_INLINE Floats sigmoid(const Floats& x) {
+  return in_step(reciprocal, one_plus_exp(in_step(neg, x)));
 }
 
-HWY_INLINE V erf(V x) {
-  const V t = at_most(hn::Abs(x), splat(4.0F));
-  const V series = polynomial(hn::Mul(t, t), 0.128379151F, -0.376125038F, 0.112819076F, -0.0267694704F, 0.00499675749F,
-                              -0.00060061767F);
-  const V log2_erfc = hn::Mul(
-      t, polynomial(t, -1.62799644F, -0.917556405F, -0.151245579F, 0.0325737149F, -0.00447886251F, 0.000286812778F));
-  const V large = hn::Sub(splat(1.0F), exp2_negative(log2_erfc));
-  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(t, splat(0.875F)), fused(series, t, t), large), x);
+template <class Floats>
+HWY_INLINE Floats silu(const Floats& x) {
+  return in_step(div, x, one_plus_exp(in_step(neg, x)));
+}
+
+// An odd function of x, which is `small` where |x| is below `bound`, and else 1 - `remainder`.
+HWY_INLINE V join_odd(V x, V bound, V small, V remainder) {
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(hn::Abs(x), bound), small, hn::Sub(splat(1.0F), remainder)), x);
+}
+
+HWY_INLINE V two_over(V a) { return hn::Div(splat(2.0F), a); }
+
+template <class Floats>
+HWY_INLINE Floats tanh(const Floats& x) {
+  const Floats t = in_step(abs, x);
+  const Floats remainder = in_step(two_over, one_plus_exp(in_step(add, t, t)));
+  const Floats square = in_step(mul, t, t);
+  const Floats series = polynomial(square, -0.333332837F, 0.133314848F, -0.0537429973F, 0.0206490625F, -0.00571544282F);
+  return in_step(join_odd, x, 0.625F, in_step(fused, in_step(mul, series, square), t, t), remainder);
+}
+
+template <class Floats>
+HWY_INLINE Floats erf(const Floats& x) {
+  const Floats t = in_step(at_most, in_step(abs, x), 4.0F);
+  const Floats slope =
+      polynomial(t, -1.62799644F, -0.917556405F, -0.151245579F, 0.0325737149F, -0.00447886251F, 0.000286812778F);
+  const Floats remainder = exp2_negative(in_step(mul, t, slope));
+  const Floats series = polynomial(in_step(mul, t, t), 0.128379151F, -0.376125038F, 0.112819076F, -0.0267694704F,
+                                   0.00499675749F, -0.00060061767F);
+  return in_step(join_odd, x, 0.875F, in_step(fused, series, t, t), remainder);
 }
 
 // x times the normal distribution at x, from its tail beyond |x|.
 HWY_INLINE V times_distribution(V x, V tail) {
   tail = hn::IfThenZeroElse(hn::Gt(hn::Abs(x), splat(6.0F)), tail);
-  return hn::Mul(x, hn::IfThenElse(hn::Gt(x, hn::Zero(D())), hn::Sub(splat(1.0F), tail), tail));
+  return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(splat(1.0F), tail)));
 }
 
 // The logarithm of the normal distribution's tail is nearly a parabola, so one polynomial covers the whole range.
@@ -111,10 +149,12 @@ HWY_INLINE Floats gelu(const Floats& x) {
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).
-HWY_INLINE V gelu_tanh(V x) {
+template <class Floats>
+HWY_INLINE Floats gelu_tanh(const Floats& x) {
   constexpr double kSlope = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const V factor = polynomial(hn::Mul(x, x), static_cast<float>(kSlope), static_cast<float>(kSlope * 0.044715));
-  return hn::Div(x, one_plus_exp(hn::Mul(x, factor)));
+  const Floats factor =
+      polynomial(in_step(mul, x, x), static_cast<float>(kSlope), static_cast<float>(kSlope * 0.044715));
+  return in_step(div, x, one_plus_exp(in_step(mul, x, factor)));
 }
 
 }  // namespace npu::simd::HWY_NAMESPACE

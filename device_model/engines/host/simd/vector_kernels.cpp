@@ -13,7 +13,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace npu::simd::HWY_NAMESPACE {
 
-HWY_INLINE V neg(V a) { return hn::Neg(a); }
 HWY_INLINE V round(V a) { return hn::CopySign(hn::Round(a), a); }
 HWY_INLINE V sqrt(V a) { return hn::Sqrt(a); }
 
@@ -56,26 +55,40 @@ void unary(const Tile* arguments, const Tile& out, int64_t rows, int64_t columns
   map_rows<of_first<Function>, true, false>(arguments[0], arguments[0], out, rows, columns);
 }
 
-HWY_INLINE V gelu_of_one(V a) { return gelu(a); }
+// The functions with long chains of steps.
+template <VectorOp Op, class Floats>
+HWY_INLINE Floats curve(Floats x) {
+  if constexpr (Op == VectorOp::kExp) return exp(x);
+  if constexpr (Op == VectorOp::kTanh) return tanh(x);
+  if constexpr (Op == VectorOp::kErf) return erf(x);
+  if constexpr (Op == VectorOp::kSigmoid) return sigmoid(x);
+  if constexpr (Op == VectorOp::kSilu) return silu(x);
+  if constexpr (Op == VectorOp::kGelu) return gelu(x);
+  if constexpr (Op == VectorOp::kGeluTanh) return gelu_tanh(x);
+}
 
-// Only this function's chain of steps is long enough to gain from a Bundle.
-void gelu_rows(const Tile* arguments, const Tile& out, int64_t rows, int64_t columns) {
-  const int64_t bundled = columns - columns % (4 * kLanes);
+template <VectorOp Op>
+void bundled(const Tile* arguments, const Tile& out, int64_t rows, int64_t columns) {
+  // With more, the spills of 16 registers wait behind the results' stores, which miss the cache.
+  constexpr int kParts = 4;
+  const int64_t whole = columns - columns % (kParts * kLanes);
   for (int64_t row = 0; row < rows; ++row) {
     const float* from = arguments[0].row<float>(row);
     float* to = out.row<float>(row);
-    for (int64_t column = 0; column < bundled; column += 4 * kLanes) {
-      Bundle<4> values;
-      NPU_UNROLLED for (int part = 0; part < 4; ++part) values.parts[part] =
-          hn::LoadU(D(), from + column + part * kLanes);
-      values = gelu(values);
-      NPU_UNROLLED for (int part = 0; part < 4; ++part)
-          hn::StoreU(values.parts[part], D(), to + column + part * kLanes);
+    for (int64_t column = 0; column < whole; column += kParts * kLanes) {
+      Bundle<kParts> values;
+      NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
+        values.parts[part] = hn::LoadU(D(), from + column + part * kLanes);
+      }
+      values = curve<Op>(values);
+      NPU_UNROLLED for (int part = 0; part < kParts; ++part) {
+        hn::StoreU(values.parts[part], D(), to + column + part * kLanes);
+      }
     }
   }
-  if (bundled == columns) return;
-  const Tile rest = tile_of(arguments[0].row<float>(0) + bundled, arguments[0].row_stride);
-  unary<gelu_of_one>(&rest, tile_of(out.row<float>(0) + bundled, out.row_stride), rows, columns - bundled);
+  if (whole == columns) return;
+  const Tile rest = tile_of(arguments[0].row<float>(0) + whole, arguments[0].row_stride);
+  unary<curve<Op, V>>(&rest, tile_of(out.row<float>(0) + whole, out.row_stride), rows, columns - whole);
 }
 
 template <V (*Function)(V, V)>
@@ -149,13 +162,13 @@ TileRoutine get_f32_routine(VectorOp op) {
       {kAbs, unary<abs>},
       {kRound, unary<round>},
       {kSqrt, unary<sqrt>},
-      {kExp, unary<exp>},
-      {kTanh, unary<tanh>},
-      {kErf, unary<erf>},
-      {kSigmoid, unary<sigmoid>},
-      {kSilu, unary<silu>},
-      {kGelu, gelu_rows},
-      {kGeluTanh, unary<gelu_tanh>},
+      {kExp, bundled<kExp>},
+      {kTanh, bundled<kTanh>},
+      {kErf, bundled<kErf>},
+      {kSigmoid, bundled<kSigmoid>},
+      {kSilu, bundled<kSilu>},
+      {kGelu, bundled<kGelu> },
+      {kGeluTanh, bundled<kGeluTanh>},
       {kReduceSum, reduction<kReduceSum>},
       {kReduceMax, reduction<kReduceMax>},
       {kReduceMin, reduction<kReduceMin>},
@@ -190,17 +203,21 @@ HWY_INLINE void exponentiate_rows(float* scores, int64_t stride, int64_t count, 
   }
   each(0, [](V& total, float*, int) NPU_INLINED { total = hn::Zero(D()); });
   for (int64_t column = 0; column < count; column += 16) {
-    each(column, [&](V& total, float* at, int row) NPU_INLINED {
-      const V weight = softmax_weight(hn::Sub(hn::LoadU(D(), at), shifts[row]));
-      hn::StoreU(weight, D(), at);
-      total = hn::Add(total, weight);
+    Bundle<Rows * kParts> weights;
+    V* next = weights.parts;
+    each(column, [&](V&, float* at, int row) NPU_INLINED { *next++ = hn::Sub(hn::LoadU(D(), at), shifts[row]); });
+    weights = softmax_weight(weights);
+    next = weights.parts;
+    each(column, [&](V& total, float* at, int) NPU_INLINED {
+      hn::StoreU(*next, D(), at);
+      total = hn::Add(total, *next++);
     });
   }
   NPU_UNROLLED for (int row = 0; row < Rows; ++row) totals[row] = fold<add>(parts[row]);
 }
 
 void exponentiate_scores(float* scores, int64_t stride, int64_t rows, int64_t count, float* totals) {
-  constexpr int kTogether = kLanes == 16 ? kStripRows : kLanes == 8 ? 2 : 1;
+  constexpr int kTogether = kLanes == 16 ? kStripRows : kLanes == 8 ? 3 : 1;
   int64_t row = 0;
   for (; row + kTogether <= rows; row += kTogether) {
     exponentiate_rows<kTogether>(scores + row * stride, stride, count, totals + row);
