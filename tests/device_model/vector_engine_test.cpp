@@ -360,14 +360,16 @@ uint64_t pooled(const isa::Pool& pool, const std::vector<float>& image, int64_t 
 }
 
 TEST(Pool, ReducesEachWindowAndSkipsPadding) {
-  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 250 && !HasFailure(); ++seed) {
     Workbench bench(seed);
     if (seed % 2 == 0) bench.use_special_values();
     const auto axis = [&] {
-      return isa::WindowAxis{bench.between(1, 4), bench.between(1, 3), bench.between(0, 3), bench.between(1, 2)};
+      return isa::WindowAxis{seed % 7 == 0 ? bench.between(7, 10) : bench.between(1, 4), bench.between(1, 3),
+                             bench.between(0, 3), bench.between(1, 2)};
     };
     const int64_t side = seed % 10 == 0 ? 30 : 9;
-    const Dims in{bench.between(1, 3), bench.between(1, side), bench.between(1, side), bench.pick({1, 3, 8, 37})};
+    const Dims in{bench.between(1, 3), bench.between(1, side), bench.between(1, side),
+                  bench.pick({1, 3, 8, 24, 37, 115})};
     const Dims out{in[0], bench.between(1, side), bench.between(1, side), in[3]};
     const PoolKind kind = bench.pick({PoolKind::kMax, PoolKind::kArgmax, PoolKind::kSum});
     const isa::Pool pool{bench.input(kF32, in, {1}),

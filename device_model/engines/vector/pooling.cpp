@@ -3,6 +3,7 @@
 
 #include "device_model/engines/engine.h"
 #include "device_model/engines/host/scratch.h"
+#include "device_model/engines/host/simd/pool_kernels.h"
 #include "device_model/engines/host/vector_routines.h"
 
 namespace npu {
@@ -10,6 +11,8 @@ namespace {
 
 // Pixels with fewer channels than this would leave most of each vector idle, so a run of them is taken as one row.
 constexpr int64_t kFewChannels = 8;
+// A larger window is read in the order of memory, a tap at a time.
+constexpr int64_t kMostTapsInRegisters = 64;
 
 // The pixels of one output row that one tap of the window reaches.
 struct TapRun {
@@ -60,6 +63,43 @@ void combine_row(const isa::Pool& pool, TileRoutine combine, const float* image,
   });
 }
 
+// The taps of one window that are inside the image, along one axis.
+struct InnerTaps {
+  int64_t source;  // Of the first.
+  int64_t count;
+};
+
+InnerTaps inner_taps(const isa::WindowAxis& axis, int64_t index, int64_t size) {
+  const int64_t start = axis.source(index, 0);
+  const int64_t first = first_reaching_zero(start, axis.dilation);
+  const int64_t end = std::min(axis.size, first_reaching_zero(start - size, axis.dilation));
+  return first < end ? InnerTaps{axis.source(index, first), end - first} : InnerTaps{0, 0};
+}
+
+void pool_row(const isa::Pool& pool, simd::PoolPixels pool_pixels, const float* image, int64_t y, const Tile& out) {
+  const auto& [window_y, window_x] = pool.window;
+  const Dims& sizes = pool.image.sizes;
+  const Dims& strides = pool.image.strides;
+  const InnerTaps lines = inner_taps(window_y, y, sizes[1]);
+  const int64_t width = pool.out.sizes[2];
+  const int64_t whole_end =
+      std::min(width, first_reaching_zero(window_x.source(0, window_x.size - 1) - sizes[2], window_x.stride));
+  for (int64_t x = 0, pixels = 0; x < width; x += pixels) {
+    const InnerTaps taps = inner_taps(window_x, x, sizes[2]);
+    pixels = taps.count == window_x.size ? whole_end - x : 1;
+    pool_pixels({.image = image + lines.source * strides[1] + taps.source * strides[2],
+                 .lines = lines.count,
+                 .line_step = window_y.dilation * strides[1],
+                 .taps = taps.count,
+                 .tap_step = window_x.dilation * strides[2],
+                 .pixels = pixels,
+                 .pixel_step = window_x.stride * strides[2],
+                 .channels = sizes[3],
+                 .out = out.row<float>(x),
+                 .out_step = out.row_stride});
+  }
+}
+
 void argmax_row(const isa::Pool& pool, const float* image, int64_t y, const Tile& out) {
   thread_local Scratch value_scratch;
   thread_local Scratch position_scratch;
@@ -92,7 +132,10 @@ void argmax_row(const isa::Pool& pool, const float* image, int64_t y, const Tile
 
 Routine prepare_routine(const isa::Pool& instruction) {
   const VectorOp op = instruction.kind == PoolKind::kSum ? VectorOp::kAdd : VectorOp::kMax;
-  return [pool = instruction, combine = find_routine(op, DType::kF32)](const EngineContext& context) {
+  const bool suits_registers =
+      instruction.out.sizes[3] >= kFewChannels && instruction.window.taps() <= kMostTapsInRegisters;
+  const simd::PoolPixels pool_pixels = suits_registers ? simd::pool_pixels(op == VectorOp::kAdd) : nullptr;
+  return [pool = instruction, pool_pixels, combine = find_routine(op, DType::kF32)](const EngineContext& context) {
     const Dims& sizes = pool.out.sizes;
     const Dims& strides = pool.out.strides;
     const int64_t grain = (32 << 10) / (sizes[2] * sizes[3]) / pool.window.taps();
@@ -103,7 +146,13 @@ Routine prepare_routine(const isa::Pool& instruction) {
         const float* image = context.start<float>(pool.image) + index * pool.image.strides[0];
         const int64_t offset_bytes = (index * strides[0] + y * strides[1]) * size_bytes(pool.out.dtype);
         const Tile out{context.start(pool.out) + offset_bytes, strides[2], 1};
-        pool.kind == PoolKind::kArgmax ? argmax_row(pool, image, y, out) : combine_row(pool, combine, image, y, out);
+        if (pool.kind == PoolKind::kArgmax) {
+          argmax_row(pool, image, y, out);
+        } else if (pool_pixels != nullptr) {
+          pool_row(pool, pool_pixels, image, y, out);
+        } else {
+          combine_row(pool, combine, image, y, out);
+        }
       }
     });
   };
