@@ -290,11 +290,13 @@ TEST(Convolution, BlockingNeverChangesAResult) {
 TEST(Convolution, SkippingZerosNeverChangesAResult) {
   constexpr isa::WindowAxis kThree{3, 1, 1, 1};
   const std::vector<ConvolutionShape> shapes{
-      {{2, 5, 7, 72}, {kThree, kThree}, 1, 40},            // Each tap ends with a short stretch.
-      {{1, 9, 11, 64}, {{3, 2, 1}, {2, 1, 2, 2}}, 2, 33},  // Groups, strides and dilation.
-      {{1, 4, 4, 2200}, {kThree, {}}, 1, 32},              // More channels than one run of padding has.
-      {{2, 9, 30, 48}, {}, 1, 100},                        // Pixels that are rows of a matrix.
-      {{1, 12, 12, 130}, {{1, 2}, {1, 2}}, 1, 64}};        // And pixels that are not.
+      {{2, 5, 7, 72}, {kThree, kThree}, 1, 40},               // Each tap ends with a short stretch.
+      {{1, 9, 11, 64}, {{3, 2, 1}, {2, 1, 2, 2}}, 2, 33},     // Groups, strides and dilation.
+      {{2, 13, 9, 32}, {{5, 1, 2}, {5, 2, 2}}, 1, 32},        // Windows that overlap, in several bands.
+      {{1, 23, 5, 64}, {{3, 2, 2, 2}, {3, 1, 4, 2}}, 1, 32},  // They overlap only downwards, and some are all padding.
+      {{1, 4, 4, 2200}, {kThree, {}}, 1, 32},                 // More channels than one run of padding has.
+      {{2, 9, 30, 48}, {}, 1, 100},                           // Pixels that are rows of a matrix.
+      {{1, 12, 12, 130}, {{1, 2}, {1, 2}}, 1, 64}};           // And pixels that are not.
   for (int seed = 0; seed < 3 * std::ssize(shapes) && !HasFailure(); ++seed) {
     Workbench bench(seed);
     bench.use_many_zeros();

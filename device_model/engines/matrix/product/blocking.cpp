@@ -36,6 +36,8 @@ constexpr int64_t kFewestSkippingRows = 16;
 constexpr int64_t kMostSkippingDepth = 128 << 10;
 constexpr int64_t kMinBandRows = 48;
 constexpr int64_t kMaxBandRows = 200;
+// Shorter bands cost more than they give, once each thread has this many tasks and all have as many.
+constexpr int64_t kEvenSkippingTasks = 3;
 // That block is 4 KiB for each panel, and the rows that stream past it need room too.
 int64_t panels_in_l1() {
   static const int64_t panels = sysconf(_SC_LEVEL1_DCACHE_SIZE) >= (48 << 10) ? 8 : 6;
@@ -127,11 +129,11 @@ SkippingBlocking choose_skipping_blocking(const ProductShape& shape, int64_t mos
   const auto is_enough = [&] {
     const int64_t tasks = shape.batches * blocking.bands * blocking.tiles;
     return threads == 1 || tasks >= kTasksPerThread * threads ||
-           (tasks >= kFewTasksPerThread * threads && tasks % threads == 0);
+           (tasks >= kEvenSkippingTasks * threads && tasks % threads == 0);
   };
   // Whole bands for each thread keep a layer's rows in the cache of the core that computes them next.
   if (bands > 1 && shape.batches == 1) bands = std::min(round_up(bands, threads), shape.rows / kFewestSkippingRows);
-  while (!is_enough() && 2 * bands * kMinBandRows <= shape.rows) bands *= 2;
+  while ((!is_enough() || shape.batches * bands < threads) && 2 * bands * kMinBandRows <= shape.rows) bands *= 2;
   while (!is_enough() && 4 * (tiles + 1) <= panels) ++tiles;
   while (shape.batches * bands * tiles < threads && (bands + 1) * kFewestSkippingRows <= shape.rows) ++bands;
   return blocking;

@@ -54,6 +54,17 @@ const float* WindowRows::start(const EngineContext& context, int64_t group) cons
   return context.start<float>(image_) + group * channels_;
 }
 
+std::optional<Overlap> WindowRows::overlap(int64_t tap) const {
+  const auto [y, x] = window_;
+  if (x.stride % x.dilation == 0 && tap % x.size + x.stride / x.dilation < x.size) {
+    return Overlap{1, x.stride / x.dilation};
+  }
+  if (y.stride % y.dilation == 0 && tap / x.size + y.stride / y.dilation < y.size) {
+    return Overlap{out_width_, y.stride / y.dilation * x.size};
+  }
+  return std::nullopt;
+}
+
 int64_t WindowRows::point(const float* start, int64_t row, const DepthBlock& block, const float** table,
                           simd::Strip& strip) const {
   const auto [window_y, window_x] = window_;

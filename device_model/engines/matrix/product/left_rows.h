@@ -15,6 +15,12 @@ struct DepthBlock {
   int64_t channels = 0;
 };
 
+// A tap of a row mostly reads the same pixel as a later tap of an earlier row.
+struct Overlap {
+  int64_t rows_back;
+  int64_t taps_on;
+};
+
 // Each point() fills the strip's `left`, `segments` and `depth` for `strip.rows` rows from `row` on. `table` has room
 // for kStripRows pointers for each tap of the block. Up to the row that it returns, each row lies row_step() floats
 // after the last, so the same table serves.
@@ -28,6 +34,7 @@ class MatrixRows {
   int64_t channels() const { return matrix_.sizes.back(); }
   int64_t floats_per_row() const { return channels(); }
   int64_t row_step() const { return matrix_.strides[matrix_.rank() - 2]; }
+  std::optional<Overlap> overlap(int64_t /*tap*/) const { return std::nullopt; }
   const float* start(const EngineContext& context, int64_t batch) const;
   int64_t point(const float* start, int64_t row, const DepthBlock& block, const float** table,
                 simd::Strip& strip) const;
@@ -49,6 +56,7 @@ class WindowRows {
   // Neighbouring windows overlap, so a row brings in less than it reads.
   int64_t floats_per_row() const { return channels_ * std::min(taps(), window_.y.stride * window_.x.stride); }
   int64_t row_step() const { return window_.x.stride * image_.strides[2]; }
+  std::optional<Overlap> overlap(int64_t tap) const;
   const float* start(const EngineContext& context, int64_t group) const;
   int64_t point(const float* start, int64_t row, const DepthBlock& block, const float** table,
                 simd::Strip& strip) const;

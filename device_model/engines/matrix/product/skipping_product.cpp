@@ -18,7 +18,7 @@ using simd::Stretch;
 // The kernel looks this far past a band's last stretch.
 constexpr int64_t kSpareStretches = 2;
 // The epilogue takes this many rows at a time, while their sums are in L1.
-constexpr int64_t kFinishedRows = 2 * kStripRows;
+constexpr int64_t kFinishedRows = 8 * kStripRows;
 constexpr int kSamples = 16;
 
 std::atomic<uint64_t> skipping_runs = 0;
@@ -39,6 +39,7 @@ bool SkippingProduct<Rows>::suits(const ProductParts<Rows>& parts) {
 template <class Rows>
 SkippingProduct<Rows>::SkippingProduct(const ProductParts<Rows>& parts) : parts_(parts) {
   for (int64_t tap = 0; tap < parts.shape.taps; ++tap) {
+    overlaps_.push_back(parts.left.overlap(tap));
     for (int64_t channel = 0; channel < parts.shape.channels; channel += kStretchDepth) {
       blocks_.push_back({tap, 1, channel, std::min(kStretchDepth, parts.shape.channels - channel)});
     }
@@ -104,21 +105,41 @@ void SkippingProduct<Rows>::run(const EngineContext& context, TaskClock& clock) 
 template <class Rows>
 void SkippingProduct<Rows>::find_stretches(const EngineContext& context, const Band& band) const {
   const float* const start = parts_.left.start(context, band.batch);
+  thread_local Scratch scratch;
+  const int64_t taps = parts_.shape.taps;
+  const int64_t tap_stride = std::ssize(blocks_) / taps * band.rows;
+  auto* const table = scratch.get<const float*>(taps * kStripRows);
   // A strip at a time, so that each row is read from its start to its end.
   for (int64_t row = 0; row < band.rows; row += kStripRows) {
     simd::Strip strip{.rows = static_cast<int>(std::min<int64_t>(kStripRows, band.rows - row))};
-    std::array<const float*, kStripRows> table;
-    Stretch* stretches = band.stretches + row;
-    for (const DepthBlock& block : blocks_) {
-      // A pointer into the padding serves only so many channels.
-      const int64_t skipped = block.channel % WindowRows::kMaxChannels;
-      if (skipped == 0) parts_.left.point(start, band.first_row + row, block, table.data(), strip);
-      for (int next = 0; next < strip.rows; ++next) stretches[next].values = table[next] + skipped;
-      kernels_.mark(stretches, strip.rows, block.channels);
-      stretches += band.rows;
+    Stretch* first = band.stretches + row;
+    for (int64_t channel = 0; channel < parts_.shape.channels; channel += kStretchDepth, first += band.rows) {
+      // A pointer into the padding serves only so many channels. Asking for none keeps the taps apart.
+      const int64_t skipped = channel % WindowRows::kMaxChannels;
+      if (skipped == 0) parts_.left.point(start, band.first_row + row, {0, taps, channel, 0}, table, strip);
+      const int64_t depth = std::min(kStretchDepth, parts_.shape.channels - channel);
+      // Backwards, since a tap overlaps a later one.
+      for (int64_t tap = taps; tap-- > 0;) {
+        Stretch* const stretches = first + tap * tap_stride;
+        for (int next = 0; next < strip.rows; ++next) stretches[next].values = table[tap * kStripRows + next] + skipped;
+        const std::optional<Overlap>& overlap = overlaps_[tap];
+        if (overlap && overlap->rows_back <= row) {
+          mark_like(stretches + overlap->taps_on * tap_stride - overlap->rows_back, stretches, strip.rows, depth);
+        } else {
+          kernels_.mark(stretches, strip.rows, depth);
+        }
+      }
     }
   }
   std::fill_n(band.stretches + std::ssize(blocks_) * band.rows, kSpareStretches, band.stretches[0]);
+}
+
+template <class Rows>
+void SkippingProduct<Rows>::mark_like(const Stretch* marked, Stretch* stretches, int count, int64_t depth) const {
+  for (int next = 0; next < count; ++next) {
+    stretches[next].taken = marked[next].taken;
+    if (stretches[next].values != marked[next].values) kernels_.mark(stretches + next, 1, depth);
+  }
 }
 
 template <class Rows>
@@ -188,13 +209,13 @@ void SkippingProduct<Rows>::finish(const EngineContext& context, int64_t batch, 
                     .steps = steps,
                     .out = direct ? whole.row<float>(row) + columns.first : sums,
                     .out_stride = direct ? whole.row_stride : width};
-  for (int64_t done = 0; done < rows && (direct || !steps.empty()); done += strip.all_rows()) {
+  // Repeats would go down the columns, and rows that lie a page apart share one set of L1.
+  for (int64_t done = 0; done < rows && (direct || !steps.empty()); done += kStripRows) {
     strip.rows = static_cast<int>(std::min<int64_t>(kStripRows, rows - done));
-    strip.repeats = std::max<int64_t>(1, (rows - done) / kStripRows);
     multiply_strip_(strip);
-    strip.partial += strip.all_rows() * width;
-    strip.out += strip.all_rows() * strip.out_stride;
-    for (simd::OutputStep& step : steps) step.data += strip.all_rows() * step.row_stride;
+    strip.partial += strip.rows * width;
+    strip.out += strip.rows * strip.out_stride;
+    for (simd::OutputStep& step : steps) step.data += strip.rows * step.row_stride;
   }
   if (direct) return;
   epilogue.rest().run(context, {batch * parts_.shape.rows + row, rows, columns.first, columns.count},

@@ -37,6 +37,8 @@ class SkippingProduct {
   };
 
   void find_stretches(const EngineContext& context, const Band& band) const;
+  // Takes the marks of those in `marked` that are the same floats.
+  void mark_like(const simd::Stretch* marked, simd::Stretch* stretches, int count, int64_t depth) const;
   // From the band's row `row` on. Gives the row at which a sum was in doubt, or the band's end.
   int64_t multiply(const EngineContext& context, const Band& band, int64_t row, Columns columns, int64_t next_column,
                    bool is_checked) const;
@@ -46,6 +48,7 @@ class SkippingProduct {
   const ProductParts<Rows>& parts_;
   const simd::SkippingKernels& kernels_ = *simd::skipping_kernels();
   simd::MultiplyStrip multiply_strip_ = simd::multiply_strip();
+  std::vector<std::optional<Overlap>> overlaps_;  // By tap.
   std::vector<DepthBlock> blocks_;
 };
 
