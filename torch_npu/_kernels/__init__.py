@@ -2,7 +2,7 @@
 
 import torch
 
-from torch_npu._kernels import least_squares, scaled_products, sparse
+from torch_npu._kernels import least_squares, scaled_products, sparse, sparse_arithmetic
 
 _libraries: list[torch.library.Library] = []
 
@@ -11,4 +11,6 @@ def register() -> None:
     library = torch.library.Library("aten", "IMPL")
     for op, kernel in {**scaled_products.KERNELS, **least_squares.KERNELS}.items():
         library.impl(op, kernel, "PrivateUse1")
-    _libraries.extend([library, sparse.register(library)])
+    own = torch.library.Library("npu", "IMPL")
+    own.impl("sparse_matmul", sparse_arithmetic.product_on_host, "CPU")
+    _libraries.extend([library, own, sparse.register(library)])

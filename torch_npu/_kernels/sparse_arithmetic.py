@@ -114,6 +114,15 @@ def _mm(a: Tensor, b: Tensor) -> Tensor:
     return product
 
 
+def product_on_host(starts: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:
+    """What ``sparse_matmul`` falls back to on a target that lacks it."""
+    wide = torch.promote_types(dense.dtype, torch.float32)
+    rows = torch.repeat_interleave(starts.diff())
+    shape = (len(starts) - 1, len(dense))
+    matrix = torch.sparse_coo_tensor(torch.stack([rows, columns]), values.to(wide), shape, check_invariants=True)
+    return torch.mm(matrix, dense.to(wide)).to(dense.dtype)
+
+
 def _addmm(base: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     product = _mm(a, b)
     product = product if alpha == 1 else product * alpha
