@@ -2,37 +2,12 @@
 #include "compiler/ir/regions.h"
 #include "compiler/model/composites.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/nn/recurrent_cells.h"
 
 namespace npu::model {
 namespace {
 
-using compiler::Shape, compiler::Size, compiler::Value;
-
-// The hidden state, and then an LSTM's cell state.
-using CellState = std::vector<Value>;
-// The next state, from the gates that the input and the hidden state give. All are of a compute type.
-using Cell = CellState (*)(Value from_input, Value from_hidden, const CellState& state);
-
-Value gate(Value gates, int64_t index, Size width) { return slice(gates, 1, index * width, width); }
-Value sigmoid(Value x) { return compiler::map(VectorOp::kSigmoid, {x}); }
-Value hyperbolic_tangent(Value x) { return compiler::map(VectorOp::kTanh, {x}); }
-
-CellState lstm_cell(Value from_input, Value from_hidden, const CellState& state) {
-  const Size width = state[1].size(1);
-  const Value gates = from_input + from_hidden;
-  const Value cell = sigmoid(gate(gates, 1, width)) * state[1] +
-                     sigmoid(gate(gates, 0, width)) * hyperbolic_tangent(gate(gates, 2, width));
-  return {sigmoid(gate(gates, 3, width)) * hyperbolic_tangent(cell), cell};
-}
-
-CellState gru_cell(Value from_input, Value from_hidden, const CellState& state) {
-  const Size width = state[0].size(1);
-  const auto both = [&](int64_t index) {
-    return sigmoid(gate(from_input, index, width) + gate(from_hidden, index, width));
-  };
-  const Value candidate = hyperbolic_tangent(gate(from_input, 2, width) + both(0) * gate(from_hidden, 2, width));
-  return {candidate + both(1) * (state[0] - candidate)};
-}
+using compiler::Cell, compiler::CellState, compiler::Shape, compiler::Size, compiler::Value;
 
 // One direction of one layer.
 struct Direction {
@@ -105,9 +80,9 @@ compiler::Results run_stack(const compiler::Call& call, Cell cell, int64_t gate_
 
 compiler::Results lstm(const compiler::Call& call) {
   NPU_CHECK(call.tensors(1).size() == 2, "an LSTM has two first states");
-  return run_stack(call, lstm_cell, 4, call.tensors(1));
+  return run_stack(call, compiler::lstm_cell, 4, call.tensors(1));
 }
 
-compiler::Results gru(const compiler::Call& call) { return run_stack(call, gru_cell, 3, {call.tensor(1)}); }
+compiler::Results gru(const compiler::Call& call) { return run_stack(call, compiler::gru_cell, 3, {call.tensor(1)}); }
 
 }  // namespace npu::model

@@ -31,6 +31,7 @@ void add_padding_ops(OpTable& table);
 void add_pooling_ops(OpTable& table);
 void add_quantization_ops(OpTable& table);
 void add_random_ops(OpTable& table);
+void add_recurrent_cell_ops(OpTable& table);
 void add_reduction_ops(OpTable& table);
 void add_resampling_ops(OpTable& table);
 void add_reinterpreting_ops(OpTable& table);

@@ -41,6 +41,7 @@ const OpTable& op_table() {
                            add_pooling_ops,
                            add_quantization_ops,
                            add_random_ops,
+                           add_recurrent_cell_ops,
                            add_reduction_ops,
                            add_resampling_ops,
                            add_scatter_ops,

@@ -112,10 +112,17 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 }
 
 TORCH_LIBRARY_FRAGMENT(npu, library) {
-  library.def("sparse_matmul(Tensor starts, Tensor columns, Tensor values, Tensor dense) -> Tensor");
-  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow("npu::sparse_matmul", "");
-  library.impl("sparse_matmul", c10::DispatchKey::PrivateUse1,
-               make_kernel(compiler::op_table().at(op.schema().name()), op.schema()));
+  const std::string cell =
+      "(Tensor input_gates, Tensor hidden_gates, Tensor state, Tensor? input_bias, Tensor? hidden_bias)";
+  const std::array<std::pair<std::string, std::string>, 3> signatures{
+      {{"npu::sparse_matmul", "(Tensor starts, Tensor columns, Tensor values, Tensor dense) -> Tensor"},
+       {"npu::_lstm_step", cell + " -> (Tensor, Tensor)"},
+       {"npu::_gru_step", cell + " -> Tensor"}}};
+  for (const auto& [name, signature] : signatures) {
+    library.def((name + signature).c_str());
+    const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), "");
+    library.impl(name.c_str(), c10::DispatchKey::PrivateUse1, make_kernel(compiler::op_table().at(name), op.schema()));
+  }
 }
 
 }  // namespace

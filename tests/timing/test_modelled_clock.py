@@ -107,6 +107,22 @@ def test_a_limited_target_gives_the_same_bits_and_reports_its_limits(run_script,
     assert set(runs[1][2]) <= set(runs[1][3])
 
 
+def test_the_devices_own_ops_fall_back_on_a_target_without_floats(run_script):
+    script = """
+        import copy, torch, torch_npu
+        torch.set_grad_enabled(False)
+        x = torch.randn(5, 3)
+        for layer in (torch.nn.LSTM(3, 4), torch.nn.GRU(3, 4)):
+            torch.testing.assert_close(copy.deepcopy(layer).npu()(x.npu())[0].cpu(), layer(x)[0])
+        for dtype in (torch.float32, torch.bfloat16):
+            left, right = torch.randn(4, 5).relu().to(dtype), x.to(dtype)
+            with torch_npu.report() as report:
+                torch.testing.assert_close((left.to_sparse_csr().npu() @ right.npu()).cpu(), left @ right)
+            assert "sparse_matmul" in str(report.fallbacks)
+    """
+    run_script(script, TORCH_NPU_TARGET="edge-tpu", TORCH_NPU_FALLBACK="allow")
+
+
 def test_a_bad_target_names_the_variable(run_script):
     script = """
         import pytest, torch
