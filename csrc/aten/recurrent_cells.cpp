@@ -32,7 +32,7 @@ struct CellArguments {
   }
 
   // Whether one launch gives the bits of the separate ops, and nothing is there to record or differentiate those.
-  // What a target lacks falls back, and the CPU has only the separate ops.
+  // The CPU has only the separate ops, for a target to fall back to or a recording to be compared with.
   bool suit_one_launch() const {
     const auto is_plain = [&](const at::Tensor& x) {
       return !at::isTensorSubclassLike(x) && !x.is_neg() && x.scalar_type() == at::kFloat &&
@@ -42,7 +42,7 @@ struct CellArguments {
     const auto suits = [&](const OptionalBias& bias) {
       return !bias || !bias->defined() || (is_plain(*bias) && bias->sizes() == input_gates.sizes().slice(1));
     };
-    return !backend::config().chip().has_limits() &&
+    return !backend::config().chip().has_limits() && !backend::driver().is_recording() &&
            !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) &&
            !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode) &&
            is_plain(input_gates) && is_plain(hidden_gates) && is_plain(state) && suits(input_bias) &&

@@ -375,3 +375,13 @@ def test_inference_mode_pairs_as_many_tensors(tmp_path, net, packages):
     with torch.inference_mode(), torch_npu.record(tmp_path / "run.npur", reference=lambda: net.good(net.x)):
         model(net.x.to("npu"))
     assert len(Inspector(tmp_path / "run.npur").package.references) == len(Inspector(packages.eager).package.references)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTMCell, torch.nn.GRUCell])
+def test_a_wrong_bias_is_found_inside_a_recurrent_cell(kind, tmp_path):
+    cell, x = kind(5, 8), torch.randn(3, 5)
+    on_device, uploaded = copy.deepcopy(cell).npu(), x.npu()
+    on_device.bias_ih.data[3] += 0.5
+    with torch.no_grad(), torch_npu.record(tmp_path / "run.npur", reference=lambda: cell(x)):
+        on_device(uploaded)
+    assert "sigmoid" in Inspector(tmp_path / "run.npur").compare().divergence.label.op

@@ -138,6 +138,7 @@ class Driver {
   // file cannot be written. `error` is what ended the run, if anything did. In modelled time it waits for every stream.
   void start_recording(const RecorderOptions& options);
   void stop_recording(const std::string& error);
+  bool is_recording() const;
 
   // Decodes and validates; throws npu::Fault if the executable is malformed. The result must not outlive the driver,
   // but may be dropped while launches of it are queued.

@@ -10,6 +10,11 @@ void Driver::start_recording(const RecorderOptions& options) {
   state_->describe_place = options.describe_submitter;
 }
 
+bool Driver::is_recording() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->recorder != nullptr;
+}
+
 void Driver::stop_recording(const std::string& error) {
   const std::lock_guard lock(state_->mutex);
   const std::unique_ptr<Recorder> recorder = std::move(state_->recorder);

@@ -41,6 +41,10 @@ void Placement::move_away(std::thread& leader) {
   if (pthread_getaffinity_np(leader.native_handle(), sizeof cores, &cores) != 0) return;
   const cpu_set_t others = without(cores, core);
   pthread_setaffinity_np(leader.native_handle(), sizeof others, &others);
+  // The user may have set them meanwhile.
+  cpu_set_t current;
+  if (pthread_getaffinity_np(leader.native_handle(), sizeof current, &current) == 0 && !CPU_EQUAL(&current, &others))
+    return;
   pthread_setaffinity_np(leader.native_handle(), sizeof cores, &cores);
 }
 

@@ -167,7 +167,7 @@ TileRoutine get_f32_routine(VectorOp op) {
       {kErf, bundled<kErf>},
       {kSigmoid, bundled<kSigmoid>},
       {kSilu, bundled<kSilu>},
-      {kGelu, bundled<kGelu> },
+      {kGelu, bundled<kGelu>},
       {kGeluTanh, bundled<kGeluTanh>},
       {kReduceSum, reduction<kReduceSum>},
       {kReduceMax, reduction<kReduceMax>},
