@@ -15,6 +15,8 @@
 #define NPU_STRIP_INL_H
 #endif
 
+#include <algorithm>
+
 #include "device_model/engines/host/simd/halves-inl.h"
 #include "device_model/engines/host/simd/kernels.h"
 
@@ -89,8 +91,9 @@ struct Sums {
   template <class Panels>
   HWY_INLINE void stream(const Strip& strip, int64_t column) {
     using Element = Panels::Element;
-    // In bytes. On AMD Zen 3, the longer distance reads memory 6% more slowly.
-    constexpr int64_t kAheadRows = (HWY_TARGET == HWY_AVX2 ? 512 : 1024) / (isa::kPanelColumns * sizeof(Element));
+    // Over all the tile's panels. With more on their way, AMD Zen 3 and Zen 5 read memory 3 to 6% more slowly.
+    constexpr int64_t kAheadBytes = 2048;
+    constexpr int64_t kAheadRows = kAheadBytes / std::max(kPanels, 2) / (isa::kPanelColumns * sizeof(Element));
     const int64_t depth = strip.depth;
     const int64_t stride = strip.panel_stride;
     const float* const left = strip.left[0] + left_offset(strip);
