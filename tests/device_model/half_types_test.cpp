@@ -184,6 +184,13 @@ TEST(HalfPanels, TallAndShallowProductsGiveTheSumsOfFloats) {
   }
 }
 
+TEST(HalfPanels, RepeatedStripsResumeTheirSumsWhetherOrNotTheyCanBePaired) {
+  Workbench bench(0);
+  int64_t count = 0;
+  const auto some_tiny = [&](int64_t, float value) { return ++count % 50000 == 0 ? std::ldexp(value, -128) : value; };
+  check_every_way(bench, kBf16, {130, 1, 1300, 20}, some_tiny, unchanged);
+}
+
 TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {
   const auto times = [](int exponent) { return [=](int64_t, float value) { return std::ldexp(value, exponent); }; };
   const auto small_then_zero = [](int64_t k, float value) { return k < 100 ? std::ldexp(value, -70) : 0; };

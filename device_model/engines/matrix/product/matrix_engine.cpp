@@ -20,6 +20,8 @@ constexpr int64_t kEpilogueElements = 1024;
 // A tile's panels of up to this many floats stay in L1, so a few strips in turn take the same columns.
 constexpr int64_t kRepeatedFloats = 6 << 10;
 constexpr int64_t kMaxRepeats = 8;
+// A strip of pairs takes half the time and more setting up, so those repeat at any depth.
+constexpr int64_t kMaxPairedRepeats = 16;
 
 std::atomic<uint64_t> product_count = 0;
 
@@ -124,6 +126,12 @@ class WholeProduct {
     return PairedBlock(*pairs_, band.run == 0 ? PairedRows{} : PairedRows::of(kept, &block - depth_blocks_.data()));
   }
 
+  int64_t most_repeats(const DepthBlock& block, int64_t columns) const {
+    if (is_depthwise_) return 1;
+    if (shape_.is_paired) return kMaxPairedRepeats;
+    return depth_of(block) * std::min<int64_t>(columns, 64) <= kRepeatedFloats ? kMaxRepeats : 1;
+  }
+
   // `sums` carries the band's sums for these columns from one block of the depth to the next.
   void multiply(const EngineContext& context, const Band& band, const Step& step, simd::Strip strip,
                 float* sums) const {
@@ -148,8 +156,7 @@ class WholeProduct {
     std::optional<HalfPanels::Block> halves;
     if (halves_) halves.emplace(*halves_, band.strips, paired_block(band, block));
     strip.left_row_step = left_.row_step();
-    const bool is_shallow = !is_depthwise_ && depth_of(block) * std::min<int64_t>(sum_stride, 64) <=
-                                                  kRepeatedFloats * shape_.steps_per_float();
+    const int64_t repeats = most_repeats(block, sum_stride);
     int64_t table_end = 0;
     int64_t unfinished_row = first_row;
     for (int64_t index = 0, row = first_row; index < band.strips; index += strip.repeats) {
@@ -161,9 +168,9 @@ class WholeProduct {
         strip.left_offset = 0;
       }
       strip.repeats = 1;
-      if (is_shallow && (!halves || halves->is_prepared())) {
+      if (!halves || halves->is_prepared()) {
         const int64_t end = index < band.longer_strips ? band.longer_strips : band.strips;
-        const int64_t most = std::min(end - index, kMaxRepeats);
+        const int64_t most = std::min(end - index, repeats);
         while (strip.repeats < most && row + strip.all_rows() + strip.rows <= table_end) ++strip.repeats;
       }
       strip.partial = sums + (row - first_row) * sum_stride;
