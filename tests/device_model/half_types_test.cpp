@@ -165,7 +165,7 @@ TEST(HalfPanels, EveryWayOfMultiplyingGivesTheSumsOfFloats) {
   }
   for (const DType half : {kF16, kBf16}) {
     Workbench bench(0);
-    check_every_way(bench, half, {20, 1, 1300, 70}, unchanged, unchanged);
+    check_every_way(bench, half, {20, 1, 1556, 70}, unchanged, unchanged);
   }
 }
 
@@ -188,7 +188,7 @@ TEST(HalfPanels, RepeatedStripsResumeTheirSumsWhetherOrNotTheyCanBePaired) {
   Workbench bench(0);
   int64_t count = 0;
   const auto some_tiny = [&](int64_t, float value) { return ++count % 50000 == 0 ? std::ldexp(value, -128) : value; };
-  check_every_way(bench, kBf16, {130, 1, 1300, 20}, some_tiny, unchanged);
+  check_every_way(bench, kBf16, {130, 1, 1556, 20}, some_tiny, unchanged);
 }
 
 TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {
@@ -213,10 +213,10 @@ TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {
     check(19, alone(-128), times(100));
     check(19, times(100), alone(-128));
   }
-  check(1400, small_then_zero, small_then_zero);
+  check(1656, small_then_zero, small_then_zero);
   // The first block of the depth leaves negative zeros, and the second is odd.
   check(
-      1301, [](int64_t k, float) { return k == 0 ? 0x1p-100F : 1; },
+      1557, [](int64_t k, float) { return k == 0 ? 0x1p-100F : 1; },
       [](int64_t k, float) { return k == 0 ? -0x1p-100F : -0.0F; });
   check(18, [](int64_t k, float value) { return k == 7 ? value * 1.001F : value; }, unchanged);
   for (const int exponent : {-55, -56, -57, -58}) check(18, cancelling(-56, 130.0F / 128), cancelling(exponent, -1));
@@ -224,11 +224,11 @@ TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {
 
 TEST(HalfPanels, RowsThatArePairedOnceServeEveryBlockOfColumns) {
   Workbench bench(1);
-  check_every_way(bench, kBf16, {19, 1, 1300, 150}, unchanged, unchanged);
+  check_every_way(bench, kBf16, {19, 1, 1556, 150}, unchanged, unchanged);
   // Only the second block of the depth can be paired.
   Workbench other(2);
   const auto not_a_half = [](int64_t k, float value) { return k == 7 ? value * 1.001F : value; };
-  check_every_way(other, kBf16, {19, 1, 1300, 150}, not_a_half, unchanged);
+  check_every_way(other, kBf16, {19, 1, 1556, 150}, not_a_half, unchanged);
 }
 
 TEST(HalfPanels, APairInstructionThatSumsOtherwiseIsNotTrusted) {

@@ -97,8 +97,8 @@ TEST(Matmul, RandomLayoutsAndEpiloguesMatchTheReference) {
 }
 
 TEST(Matmul, BlockingNeverChangesAResult) {
-  const std::vector<Dims> shapes{{1, 1300, 530}, {2, 641, 130}, {53, 650, 70},  {800, 9, 40},
-                                 {410, 130, 33}, {40, 30, 600}, {110, 1290, 5}, {100, 650, 150}};
+  const std::vector<Dims> shapes{{1, 1556, 530}, {2, 769, 130}, {53, 778, 70},  {800, 9, 40},
+                                 {410, 130, 33}, {40, 30, 600}, {110, 1546, 5}, {100, 778, 150}};
   for (int seed = 0; seed < 4 * std::ssize(shapes) && !HasFailure(); ++seed) {
     Workbench bench(seed);
     const Dims& shape = shapes[seed / 4];
@@ -111,7 +111,7 @@ TEST(Matmul, ManyStripsOfAShallowProductSumInOrder) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);
     // The deepest is summed in blocks, each of which is shallow for so few columns.
-    const int64_t depth = bench.pick({1, 16, 27, 700});
+    const int64_t depth = bench.pick({1, 16, 27, 828});
     check_matmul(bench, {}, bench.between(50, 130), depth, bench.between(1, depth > 100 ? 16 : 100), !bench.one_in(4),
                  bench.pick({Ending::kStore, Ending::kRandom, Ending::kInPlace}));
   }
@@ -120,7 +120,7 @@ TEST(Matmul, ManyStripsOfAShallowProductSumInOrder) {
 TEST(Matmul, TheLastStoreMayOverwriteAnInputOfTheEpilogue) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);
-    check_matmul(bench, {}, 37, seed % 4 == 0 ? 700 : 11, 70, bench.one_in(2), Ending::kInPlace);
+    check_matmul(bench, {}, 37, seed % 4 == 0 ? 828 : 11, 70, bench.one_in(2), Ending::kInPlace);
   }
 }
 
@@ -273,14 +273,14 @@ TEST(Convolution, BlockingNeverChangesAResult) {
   constexpr isa::WindowAxis kThree{3, 1, 1, 1};
   const std::vector<ConvolutionShape> shapes{
       {{1, 5, 10, 130}, {kThree, kThree}, 1, 20},          // Blocks of taps that end within a line of the window.
-      {{1, 3, 4, 1400}, {kThree, {2}}, 2, 17},             // Several blocks of channels for each tap.
+      {{1, 3, 4, 1656}, {kThree, {2}}, 2, 17},             // Several blocks of channels for each tap.
       {{2, 40, 41, 3}, {{7, 2, 3}, {7, 2, 3}}, 1, 18},     // Several blocks of rows, and joined taps.
-      {{1, 20, 130, 3}, {{16, 16}, {16, 16}}, 1, 17},      // Blocks of whole lines of the window.
+      {{1, 20, 130, 3}, {{18, 16}, {16, 16}}, 1, 17},      // Blocks of whole lines of the window.
       {{2, 9, 30, 6}, {}, 2, 20},                          // Pixels that are rows of a matrix.
       {{1, 6, 7, 8}, {kThree, kThree}, 1, 300},            // Several blocks of columns.
       {{1, 11, 70, 60}, {kThree, kThree}, 1, 3},           // Few filters, on blocks of a few short lines.
       {{1, 21, 22, 300}, {kThree, kThree}, 0, 0},          // Several blocks of columns, depthwise.
-      {{1, 28, 33, 19}, {{27, 1, 1}, {27, 1, 1}}, 0, 0}};  // More taps than one block holds.
+      {{1, 29, 34, 19}, {{28, 1, 1}, {28, 1, 1}}, 0, 0}};  // More taps than one block holds.
   for (int seed = 0; seed < 2 * std::ssize(shapes) && !HasFailure(); ++seed) {
     Workbench bench(seed);
     check_convolution(bench, shapes[seed / 2], seed % 2 == 0 ? Ending::kStore : Ending::kRandom);

@@ -11,7 +11,7 @@ using isa::kPanelColumns;
 
 // A strip of the left matrix stays in L1 while a block of the right one streams past it from L2. L2 (512 KiB on the
 // smallest hosts in view) also holds the next such block, which is being prefetched, and the task's left rows.
-constexpr int64_t kMaxDepth = 640;
+constexpr int64_t kMaxDepth = 768;
 constexpr int64_t kRightBlockFloats = 24 << 10;
 constexpr int64_t kLeftBlockFloats = 48 << 10;
 constexpr int64_t kMaxColumns = 256;
