@@ -88,6 +88,11 @@ HWY_INLINE V load_widened(const Half* from) {
     const auto places = hn::Add(hn::Mul(hn::Iota(I(), 0), hn::Set(I(), 0x02020000)), hn::Set(I(), 0x01008080));
     return hn::BitCast(D(),
                        hn::TableLookupBytesOr0(hn::LoadDup128(I(), reinterpret_cast<const int32_t*>(from)), places));
+  } else {
+    // AMD Zen 1 converts from a register 8% faster than from memory, and that is what a lone row waits for.
+    Halves bits = hn::LoadU(HalfLanes(), reinterpret_cast<const uint16_t*>(from));
+    asm("" : "+x"(bits.raw));
+    return from_float16(bits);
   }
 #endif
   return widened<Half>(hn::LoadU(HalfLanes(), reinterpret_cast<const uint16_t*>(from)));
