@@ -44,6 +44,11 @@ int64_t panels_in_l1() {
   return panels;
 }
 
+// Whether so few equal tasks leave some over, for which the other threads would wait.
+bool leaves_threads_idle(int64_t tasks, int threads) {
+  return tasks > threads && tasks < kFewTasksPerThread * threads && tasks % threads != 0;
+}
+
 }  // namespace
 
 std::vector<DepthBlock> split_depth(const ProductShape& shape, int64_t line_taps) {
@@ -101,6 +106,9 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
     } else {
       break;
     }
+  }
+  if (is_streamed && shape.batches == 1 && leaves_threads_idle(ceil_div(shape.columns, columns), threads)) {
+    columns = round_up(ceil_div(shape.columns, threads), kPanelColumns);
   }
   int64_t row_blocks = ceil_div(strips, block_strips);
   // Whole blocks of rows for each thread keep a layer's rows in the cache of the core that computes them next.
