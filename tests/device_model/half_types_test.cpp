@@ -112,6 +112,7 @@ struct HalfLayer {
   int64_t taps;
   int64_t channels;
   int64_t columns;
+  bool negates = false;  // That step is interpreted, so finished sums are stored over those that were resumed.
 };
 
 // Each function takes an element's place in the depth, and a random bfloat16, and gives the element.
@@ -119,7 +120,7 @@ using Adjust = std::function<float(int64_t k, float value)>;
 float unchanged(int64_t /*k*/, float value) { return value; }
 
 void check_every_way(Workbench& bench, DType half, const HalfLayer& layer, const Adjust& left, const Adjust& right) {
-  const auto [pixels, taps, channels, columns] = layer;
+  const auto [pixels, taps, channels, columns, negates] = layer;
   const int64_t depth = taps * channels;
   const auto fill = [&](const Operand& operand, int64_t run, int64_t count, const Adjust& adjust) {
     std::vector<float> values = bench.read_floats(operand);
@@ -146,7 +147,8 @@ void check_every_way(Workbench& bench, DType half, const HalfLayer& layer, const
     product.push_back(bits_of(sum));
   }
   ProgramBuilder epilogue;
-  epilogue.store(epilogue.product(), bench.output(kF32, {1, pixels, columns}, {1}));
+  const int64_t result = negates ? epilogue.apply(kNeg, {epilogue.product()}) : epilogue.product();
+  epilogue.store(result, bench.output(kF32, {1, pixels, columns}, {1}));
   expect_results(bench, epilogue, 0, product);
   for (const HostFeature feature : {HostFeature::kNone, HostFeature::kEmulatedPairs, HostFeature::kAvx512Bf16}) {
     const OnlyHostFeature only(feature);
@@ -188,7 +190,9 @@ TEST(HalfPanels, RepeatedStripsResumeTheirSumsWhetherOrNotTheyCanBePaired) {
   Workbench bench(0);
   int64_t count = 0;
   const auto some_tiny = [&](int64_t, float value) { return ++count % 50000 == 0 ? std::ldexp(value, -128) : value; };
-  check_every_way(bench, kBf16, {130, 1, 1556, 20}, some_tiny, unchanged);
+  for (const bool negates : {false, true}) {
+    check_every_way(bench, kBf16, {130, 1, 1556, 20, negates}, some_tiny, unchanged);
+  }
 }
 
 TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {

@@ -110,8 +110,8 @@ TEST(Matmul, BlockingNeverChangesAResult) {
 TEST(Matmul, ManyStripsOfAShallowProductSumInOrder) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);
-    // The deepest is summed in blocks, each of which is shallow for so few columns.
-    const int64_t depth = bench.pick({1, 16, 27, 828});
+    // The deepest is summed in two blocks, and the second is shallow for so few columns.
+    const int64_t depth = bench.pick({1, 16, 27, 784});
     check_matmul(bench, {}, bench.between(50, 130), depth, bench.between(1, depth > 100 ? 16 : 100), !bench.one_in(4),
                  bench.pick({Ending::kStore, Ending::kRandom, Ending::kInPlace}));
   }
@@ -272,7 +272,7 @@ TEST(Convolution, FewFiltersSumInOrder) {
 TEST(Convolution, BlockingNeverChangesAResult) {
   constexpr isa::WindowAxis kThree{3, 1, 1, 1};
   const std::vector<ConvolutionShape> shapes{
-      {{1, 5, 10, 130}, {kThree, kThree}, 1, 20},          // Blocks of taps that end within a line of the window.
+      {{1, 5, 10, 330}, {kThree, kThree}, 1, 20},          // Blocks of taps that end within a line of the window.
       {{1, 3, 4, 1656}, {kThree, {2}}, 2, 17},             // Several blocks of channels for each tap.
       {{2, 40, 41, 3}, {{7, 2, 3}, {7, 2, 3}}, 1, 18},     // Several blocks of rows, and joined taps.
       {{1, 20, 130, 3}, {{18, 16}, {16, 16}}, 1, 17},      // Blocks of whole lines of the window.

@@ -87,7 +87,7 @@ struct Sums {
     }
   }
 
-  // A lone row waits only for memory, which gives the most when each panel is fetched into L1 a little ahead.
+  // A lone row waits mostly for memory, which gives the most when each panel is fetched into L1 a little ahead.
   template <class Panels>
   HWY_INLINE void stream(const Strip& strip, int64_t column) {
     using Element = Panels::Element;

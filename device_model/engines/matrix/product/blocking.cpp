@@ -10,7 +10,8 @@ namespace {
 using isa::kPanelColumns;
 
 // A strip of the left matrix stays in L1 while a block of the right one streams past it from L2. L2 (512 KiB on the
-// smallest hosts in view) also holds the next such block, which is being prefetched, and the task's left rows.
+// smallest hosts in view) also holds the next such block, which is being prefetched, and the task's left rows if they
+// are short.
 constexpr int64_t kMaxDepth = 768;
 constexpr int64_t kRightBlockFloats = 24 << 10;
 constexpr int64_t kLeftBlockFloats = 48 << 10;
