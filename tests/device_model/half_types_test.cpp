@@ -187,10 +187,10 @@ TEST(HalfPanels, TallAndShallowProductsGiveTheSumsOfFloats) {
 }
 
 TEST(HalfPanels, RepeatedStripsResumeTheirSumsWhetherOrNotTheyCanBePaired) {
-  Workbench bench(0);
   int64_t count = 0;
   const auto some_tiny = [&](int64_t, float value) { return ++count % 50000 == 0 ? std::ldexp(value, -128) : value; };
   for (const bool negates : {false, true}) {
+    Workbench bench(0);
     check_every_way(bench, kBf16, {130, 1, 1556, 20, negates}, some_tiny, unchanged);
   }
 }
