@@ -68,28 +68,42 @@ TEST(HalfTypes, RoundingsAmongOtherStepsEqualTheirConversions) {
 }
 
 // A tile of a product rounds in a quicker way unless one of its sums is special.
+void check_special_sum(int64_t rows, int64_t columns, int64_t place, uint32_t special) {
+  Workbench bench(place);
+  const Operand image = bench.input(kF32, {1, 1, rows, 1}, kContiguous);
+  const Operand weights = bench.input(kF32, {1, ceil_div(columns, 16), 1, 16}, kContiguous);
+  const Operand addends = bench.input(kF32, {1, rows, columns}, kContiguous);
+  bench.write_floats(image, std::vector<float>(rows));
+  bench.write_floats(weights, std::vector<float>(round_up(columns, 16)));
+  Elements values = bench.read(addends);
+  for (uint64_t& bits : values) bits |= 1;
+  values[place] = special;
+  bench.write(addends, values);
+  ProgramBuilder epilogue;
+  const int64_t sum = epilogue.apply(kAdd, {epilogue.product(), epilogue.load(addends)});
+  epilogue.store(epilogue.add({kConvert, kF32, {epilogue.add({kConvert, kBf16, {sum}})}}),
+                 bench.output(kF32, addends.sizes, kContiguous));
+  expect_results(bench, epilogue, 0, Elements(values.size()));
+  bench.check(isa::Convolution{image, weights, epilogue.outputs, epilogue.inputs, epilogue.steps, {}, 1, rows});
+}
+
 TEST(HalfTypes, OneSpecialSumAnywhereInATileRoundsAsItsConversion) {
   constexpr int64_t kRows = 6;
   constexpr int64_t kColumns = 64;
   constexpr std::array<uint32_t, 9> kSpecials{0x3F808000, 0xBF818000, 0x00008000, 0x7F7F8000, 0x7F7FFFFF,
                                               0xFF800000, 0x7FFFFFFF, 0xFFC00001, 0x7FC08000};
   for (int64_t place = 0; place < kRows * kColumns && !HasFailure(); ++place) {
-    Workbench bench(place);
-    const Operand image = bench.input(kF32, {1, 1, kRows, 1}, kContiguous);
-    const Operand weights = bench.input(kF32, {1, kColumns / 16, 1, 16}, kContiguous);
-    const Operand addends = bench.input(kF32, {1, kRows, kColumns}, kContiguous);
-    bench.write_floats(image, std::vector<float>(kRows));
-    bench.write_floats(weights, std::vector<float>(kColumns));
-    Elements values = bench.read(addends);
-    for (uint64_t& bits : values) bits |= 1;
-    values[place] = kSpecials[place % kSpecials.size()];
-    bench.write(addends, values);
-    ProgramBuilder epilogue;
-    const int64_t sum = epilogue.apply(kAdd, {epilogue.product(), epilogue.load(addends)});
-    epilogue.store(epilogue.add({kConvert, kF32, {epilogue.add({kConvert, kBf16, {sum}})}}),
-                   bench.output(kF32, addends.sizes, kContiguous));
-    expect_results(bench, epilogue, 0, Elements(values.size()));
-    bench.check(isa::Convolution{image, weights, epilogue.outputs, epilogue.inputs, epilogue.steps, {}, 1, kRows});
+    check_special_sum(kRows, kColumns, place, kSpecials[place % kSpecials.size()]);
+  }
+}
+
+// Rounded as a number, this one would become a zero.
+TEST(HalfTypes, ANanIsFoundInEachVectorOfATileOfAnyShape) {
+  constexpr int64_t kColumns = 64 + 16 + 8;
+  for (int64_t rows = 1; rows <= simd::kStripRows; ++rows) {
+    for (int64_t place = 0; place < rows * kColumns && !HasFailure(); place += 4) {
+      check_special_sum(rows, kColumns, place, 0x7FFFFFFF);
+    }
   }
 }
 
@@ -175,8 +189,10 @@ TEST(HalfPanels, EveryWayOfMultiplyingGivesTheSumsOfFloats) {
 TEST(HalfPanels, TallAndShallowProductsGiveTheSumsOfFloats) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);
-    const HalfLayer layer{bench.between(100, 300), bench.pick<int64_t>({1, 3, 7}), bench.pick<int64_t>({3, 17, 24}),
-                          bench.pick<int64_t>({17, 64, 300})};
+    HalfLayer layer{bench.between(100, 300), bench.pick<int64_t>({1, 3, 7}), bench.pick<int64_t>({3, 17, 24}),
+                    bench.pick<int64_t>({17, 64, 300})};
+    // Three channels are paired only under a long window.
+    if (layer.channels == 3 && layer.taps == 7) layer.taps = 17;
     // A few rows cannot be paired.
     int64_t count = 0;
     const auto some_tiny = [&](int64_t, float value) { return ++count % 1000 == 0 ? std::ldexp(value, -128) : value; };

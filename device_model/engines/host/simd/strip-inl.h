@@ -130,7 +130,7 @@ struct Sums {
     }
   }
 
-  // One comparison serves two vectors, on x86.
+  // One comparison serves two vectors, on x86. With multiply-adds here, GCC spills a sum in the inner loop on AVX2.
   HWY_INLINE bool surely_has_no_nan() const {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
     __mmask16 is_number = 0xFFFF;

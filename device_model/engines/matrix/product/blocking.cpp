@@ -30,6 +30,8 @@ constexpr int64_t kMinTaskProducts = 192 << 10;
 // With less, pairing the other side costs what the pairs save.
 constexpr int64_t kFewestPairedRows = 6;
 constexpr int64_t kLeastPairedDepth = 16;
+// Taps of an odd number of channels, as a photograph has, are first copied end to end.
+constexpr int64_t kLeastJoinedDepth = 48;
 
 // When zeros are skipped, each band brings every block of the right matrix into L1, and its first row skips nothing.
 constexpr int64_t kFewestSkippingRows = 16;
@@ -120,8 +122,9 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
 }
 
 bool repays_pairing(const ProductShape& shape) {
+  const bool joins_taps = shape.taps > 1 && shape.channels % 2 != 0;
   return shape.rows >= kFewestPairedRows && shape.columns > kPanelColumns &&
-         shape.taps * shape.channels >= kLeastPairedDepth;
+         shape.taps * shape.channels >= (joins_taps ? kLeastJoinedDepth : kLeastPairedDepth);
 }
 
 bool repays_skipping(const ProductShape& shape) {
