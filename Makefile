@@ -50,14 +50,17 @@ recipes: $(VENV)/.developer extension
 	for name in embedder detector speech; do $(BIN)/python examples/recipes/$$name.py $(CHIPS) || exit 1; done
 
 # The device model's and the driver's tests under ThreadSanitizer, and under AddressSanitizer with UBSan.
-.PHONY: test-sanitizers
+.PHONY: test-sanitizers build-sanitizers
 test-sanitizers: sanitized-thread sanitized-address
+build-sanitizers: build-sanitized-thread build-sanitized-address
 
-sanitized-thread: SANITIZERS := thread
-sanitized-address: SANITIZERS := address,undefined
-sanitized-%: system-packages
+build-sanitized-thread: SANITIZERS := thread
+build-sanitized-address: SANITIZERS := address,undefined
+build-sanitized-%: system-packages
 	cmake -S . -B build/$* -GNinja -DNPU_BUILD_TESTS=ON -DNPU_SANITIZERS=$(SANITIZERS) -DNPU_EXTENSION_DIR=$(CURDIR)/build/$*
 	cmake --build build/$* --target device_model_tests runtime_tests
+
+sanitized-%: build-sanitized-%
 	ctest --test-dir build/$* --output-on-failure --no-tests=error --parallel $(JOBS) -R '^(device_model|runtime)$$'
 
 # The RTL and its firmware, against the model. RTL_OPTIONS=--short takes fewer random cases, and does not synthesise.
