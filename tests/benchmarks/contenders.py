@@ -13,6 +13,7 @@ import warnings
 
 THREADS = len(os.sched_getaffinity(0))
 BACKENDS = {"NPU compiled": "npu", "Inductor": "inductor"}
+HALF_TYPES = {"bfloat16": "bf16", "float16": "f16"}  # With OpenVINO's names for them.
 
 
 def save_onnx(model, x, path, is_int8=False):
@@ -63,6 +64,7 @@ def prepare(runtime, model, x, scratch):
     import torch_npu.onnx
 
     path = os.path.join(scratch, runtime)
+    kind, _, precision = runtime.partition(", ")
     if runtime.startswith(("ONNX Runtime", "NPU provider")):
         import onnxruntime
 
@@ -78,22 +80,26 @@ def prepare(runtime, model, x, scratch):
         import openvino
 
         save_onnx(model, x, path + ".onnx", is_int8=runtime.endswith("int8"))
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS}
+        settings["INFERENCE_PRECISION_HINT"] = HALF_TYPES.get(precision, "f32")
         request = openvino.Core().compile_model(path + ".onnx", "CPU", settings).create_infer_request()
         return lambda: torch.from_numpy(request.infer([x.numpy()], share_inputs=True, share_outputs=True)[0])
     if runtime.startswith("NPU from ONNX"):
         save_onnx(model, x, path + ".onnx", is_int8=runtime.endswith("int8"))
         torch_npu.export(path + ".onnx", path)
         return functools.partial(torch_npu.load(path), x)
+    if precision in HALF_TYPES:
+        dtype = getattr(torch, precision)
+        model, x = model.to(dtype), x.to(dtype) if x.is_floating_point() else x
     if runtime.startswith("NPU loaded"):
-        save_npu(model, x, path, runtime.partition(", ")[2])
+        save_npu(model, x, path, None if precision in HALF_TYPES else precision)
         loaded = torch_npu.load(path)
         return lambda: loaded(x)
     if runtime == "NPU from TVM":
         return through_tvm(model, x, path + ".so")
     device = "npu" if runtime.startswith("NPU") else "cpu"
     model = model.to(device)
-    if backend := BACKENDS.get(runtime):
+    if backend := BACKENDS.get(kind):
         model = torch.compile(model, backend=backend)
     return lambda: model(x.to(device)).cpu()
 
@@ -128,18 +134,21 @@ def serve(runtime, name, scratch, pipe):
         run = prepare(runtime, model, x, scratch)
         actual = run()
         first_call = time.perf_counter() - start
-        if ", int" in runtime:  # Random weights amplify rounding. Published models show what it costs.
-            assert torch.cosine_similarity(actual.flatten(), expected.flatten(), 0) > 0.9
+        if ", " in runtime:  # Random weights amplify rounding. Published models show what it costs.
+            assert torch.cosine_similarity(actual.float().flatten(), expected.flatten(), 0) > 0.9
         else:
             torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3 * expected.abs().max().item())
-        pipe.send({"first_call": first_call, "compiles": [record.args for record in records.buffer]})
+        result = {"first_call": first_call, "compiles": [record.args for record in records.buffer]}
+        if runtime.startswith("NPU loaded"):
+            result["file_bytes"] = os.path.getsize(os.path.join(scratch, runtime))
+        pipe.send(result)
         while pipe.recv():
             run()
             pipe.send(min(seconds_of(run) for _ in range(3)))
 
 
 def measure(name, runtimes, rounds):
-    """For each runtime: `first_call` and `seconds`, and the compiler's log of its `compiles`."""
+    """For each runtime: `first_call` and `seconds`, the compiler's log of its `compiles`, and any `file_bytes`."""
     context = multiprocessing.get_context("spawn")
     pipes, results, workers = {}, {}, []
     with tempfile.TemporaryDirectory() as scratch:

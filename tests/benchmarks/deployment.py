@@ -77,17 +77,20 @@ def deployment(rounds):
     print_table("Exported models, in ms", ["Model", *columns], rows)
 
 
-def int8(rounds):
-    runtimes = ["ONNX Runtime, int8", "OpenVINO, int8", "NPU loaded, int8"]
+def against_peers(runtimes, precision, rounds):
+    """The last runtime is ours."""
     rows, ratios = [], []
     for name in workloads.HEADLINE:
-        *peers, ours = (result["seconds"] for result in measure(name, runtimes, rounds).values())
+        results = measure(name, [f"{runtime}, {precision}" for runtime in runtimes], rounds)
+        *peers, ours = (result["seconds"] for result in results.values())
         ratios.append(ours / min(peers))
         rows.append([name, *(f"{seconds * 1e3:.1f}" for seconds in (*peers, ours)), f"{ratios[-1]:.2f}"])
-    rows.append(["Geometric mean", "", "", "", f"**{statistics.geometric_mean(ratios):.2f}**"])
-    print_table(
-        "Inference in int8, in ms", ["Model", "ONNX Runtime", "OpenVINO", "NPU loaded", "NPU / best peer"], rows
-    )
+    rows.append(["Geometric mean", *[""] * len(runtimes), f"**{statistics.geometric_mean(ratios):.2f}**"])
+    print_table(f"Inference in {precision}, in ms", ["Model", *runtimes, "NPU / best peer"], rows)
+
+
+def int8(rounds):
+    against_peers(["ONNX Runtime", "OpenVINO", "NPU loaded"], "int8", rounds)
 
 
 def onnx(rounds):

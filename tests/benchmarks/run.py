@@ -14,6 +14,7 @@ import torch
 import workloads
 from contenders import THREADS, measure, seconds_of
 from deployment import deployment, int8, onnx, quantization
+from half_types import bfloat16, halves
 from numerics import experts, numerics
 from quantized_accuracy import accuracy, budget, chips
 from tables import print_table
@@ -156,6 +157,8 @@ SECTIONS = {
         depth,
         deployment,
         int8,
+        halves,
+        bfloat16,
         onnx,
         quantization,
         accuracy,
