@@ -29,6 +29,10 @@ struct GroupedPanels : FloatPanels {
       const float* pixels[Rows];
       NPU_UNROLLED for (int row = 0; row < Rows; ++row) pixels[row] = left[row] + (column & -size);
       NPU_ROLLED for (int64_t channel = 0; channel < size; ++channel, panel += kPanelColumns) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+        // Or GCC loads a tile's pixels before this loop, only to copy them to the stack.
+        asm volatile("" ::: "memory");
+#endif
         V weights[Width];
         NPU_UNROLLED for (int part = 0; part < Width; ++part) weights[part] =
             load(panel + panel_offset(part * kLanes, stride));
