@@ -172,14 +172,19 @@ SECTIONS = {
 }
 
 
+def host_cpu():
+    """A virtual machine may name every generation alike, so the numbers of its family and model follow."""
+    found = re.search(r"cpu family\s*: (.*)\nmodel\s*: (.*)\nmodel name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{found[3]} (family {found[1]}, model {found[2]})" if found else platform.machine()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "onnxruntime", "openvino", "transformers"))
-    print(f"{model[1] if model else platform.machine()}, {THREADS} threads; {packages}.")
+    print(f"{host_cpu()}, {THREADS} threads; {packages}.")
     for name in args.sections:
         SECTIONS[name](args.rounds)
 
