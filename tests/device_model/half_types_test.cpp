@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "device_model/engines/matrix/product/paired_block.h"
+#include "device_model/engines/matrix/product/trusted_pairs.h"
 #include "device_model/engines/vector/half_roundings.h"
 #include "tests/device_model/reference_programs.h"
 
@@ -260,13 +260,12 @@ TEST(HalfPanels, APairInstructionThatSumsOtherwiseIsNotTrusted) {
   kernels.multiply = [](const simd::Strip& strip) {
     for (int64_t index = 0; index < strip.rows * strip.columns; ++index) {
       const int64_t column = index % strip.columns;
-      const float* right = static_cast<const float*>(strip.panels) + column / 16 * strip.panel_stride + column % 16;
+      const auto* right = static_cast<const BFloat16*>(strip.panels) + column / 16 * strip.panel_stride + column % 16;
+      const auto product = [&](int64_t k) {
+        return strip.left[index / strip.columns][k] * convert<double>(right[16 * k]);
+      };
       float sum = 0;
-      for (int64_t k = 0; k < strip.depth; ++k) {
-        const auto a = std::bit_cast<std::array<BFloat16, 2>>(strip.left[index / strip.columns][k]);
-        const auto b = std::bit_cast<std::array<BFloat16, 2>>(right[16 * k]);
-        sum = step(sum, convert<double>(a[1]) * convert<double>(b[1]), convert<double>(a[0]) * convert<double>(b[0]));
-      }
+      for (int64_t k = 0; k < strip.depth; k += 2) sum = step(sum, product(k), product(k + 1));
       strip.out[index] = sum;
     }
   };

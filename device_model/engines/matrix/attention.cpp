@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "device_model/engines/host/panels.h"
+#include "device_model/engines/host/prefetch.h"
 #include "device_model/engines/host/scratch.h"
 #include "device_model/engines/matrix/attention_scores.h"
 
@@ -25,16 +26,15 @@ class Attender {
   void operator()(const EngineContext& context) const {
     static std::atomic<uint64_t> run_count = 0;
     const uint64_t run = ++run_count;
-    const int64_t heads_per_key = attention_.query.sizes[1] / attention_.key.sizes[1];
     const int64_t strips = ceil_div(queries_, kStripRows);
-    const int64_t count = attention_.query.sizes[0] * attention_.query.sizes[1] * strips;
+    const int64_t count = heads_ * strips;
     const int64_t grain = (128 << 10) / (kStripRows * keys_ * (attention_.key.sizes[3] + value_depth_));
     context.pool.run_ranges(count, grain, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) {
         const int64_t head = quotient(index, strips);
         const int64_t row = (index - head * strips) * kStripRows;
         const auto rows = static_cast<int>(std::min<int64_t>(kStripRows, queries_ - row));
-        attend(context, packed(context, run, quotient(head, heads_per_key)), head, row, rows);
+        attend(context, packed(context, run, quotient(head, heads_per_key_)), head, row, rows);
       }
     });
   }
@@ -62,12 +62,27 @@ class Attender {
         std::swap(matrix.row_stride, matrix.column_stride);
         const int64_t depth = attention_.key.sizes[3];
         pack_half_panels(matrix, depth, keys_, reinterpret_cast<uint16_t*>(keys), depth * kPanelColumns);
-        halves.emplace(halves_, 0, PairedBlock(*pairs_, {}));
+        halves.emplace(halves_, 0, pairs_);
       }
       pack_head(context, attention_.value, head, false, values);
       held = {run, head};
     }
     return {{keys, halves ? &*halves : nullptr}, values};
+  }
+
+  // Another core often holds these. The next head's keys and values are fetched as far as this head's queries go.
+  void fetch_ahead(const EngineContext& context, int64_t head, int64_t row, int rows) const {
+    const auto rows_of = [&](const isa::Operand& operand, int64_t matrix, int64_t first) {
+      const Tile tile = rows_of_head(context, operand, matrix, first);
+      return tile.column_stride == 1 ? ByteRows::of(tile, size_bytes(operand.dtype)) : ByteRows{};
+    };
+    rows_of(attention_.out, head, row).claim(rows, value_depth_);
+    const int64_t depth = attention_.key.sizes[3];
+    rows_of(attention_.query, head, row + rows).fetch(std::min<int64_t>(rows, queries_ - row - rows), depth);
+    const int64_t next = quotient(head + 1, heads_per_key_);
+    if (next * heads_per_key_ != head + 1 || head + 1 == heads_ || row >= keys_) return;
+    rows_of(attention_.key, next, row).fetch(std::min<int64_t>(rows, keys_ - row), depth);
+    rows_of(attention_.value, next, row).fetch(std::min<int64_t>(rows, keys_ - row), value_depth_);
   }
 
   void attend(const EngineContext& context, const Panels& panels, int64_t head, int64_t row, int rows) const {
@@ -76,6 +91,7 @@ class Attender {
     const Tile weights =
         tile_of(scratch.get<float>((scores_.stride() * 2 + factor_stride) * kStripRows), scores_.stride());
     const Tile spare = tile_of(weights.row<float>(kStripRows), scores_.stride());
+    if (queries_ > kStripRows) fetch_ahead(context, head, row, rows);
     const auto inverses = scores_.weigh(context, panels.keys, head, row, rows, weights, spare);
     float* const factors = spare.row<float>(kStripRows);
     for (int next = 0; next < rows; ++next) std::fill_n(factors + next * factor_stride, factor_stride, inverses[next]);
@@ -92,6 +108,8 @@ class Attender {
 
   isa::Attention attention_;
   AttentionScores scores_;
+  int64_t heads_ = attention_.query.sizes[0] * attention_.query.sizes[1];  // Of the whole batch.
+  int64_t heads_per_key_ = attention_.query.sizes[1] / attention_.key.sizes[1];
   int64_t queries_;
   int64_t keys_;
   int64_t value_depth_;

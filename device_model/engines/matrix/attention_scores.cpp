@@ -41,6 +41,9 @@ void AttentionScores::multiply(const Tile& left, simd::Strip strip, const Tile& 
   std::array<const float*, kStripRows> rows{};
   for (int next = 0; next < strip.rows; ++next) rows[next] = left.row<float>(next);
   strip.left = rows.data();
+  strip.left_row_step = left.row_stride;
+  int left_bound = simd::kUnknownBound;
+  strip.left_bounds = &left_bound;
   strip.partial = strip.out = out.row<float>(0);
   strip.partial_stride = strip.out_stride = out.row_stride;
   halves != nullptr ? halves->multiply(strip) : multiply_(strip);

@@ -140,14 +140,20 @@ Routine prepare_routine(const isa::Vector& instruction) {
   const int64_t down = ceil_div(rows, block_rows);
   const int64_t count = element_count(DimsView(sizes).first(split - 1)) * down * across;
   const int64_t grain = kGrain / (block_rows * block_columns * std::ssize(shaped.program));
+  // Only a block's earlier steps can hide that, and only work that threads share needs it.
+  const bool claims_outputs = !interpreter.is_one_sweep() && !bypasses_cache &&
+                              count >= 2 * std::max<int64_t>(grain, 1) &&
+                              block_rows * block_columns <= 2 * kReductionBlockElements;
   return [=, interpreter = std::move(interpreter)](const EngineContext& context) {
     context.pool.run_ranges(count, grain, [&](int64_t begin, int64_t end) {
       int64_t column = begin % across * block_columns;
       int64_t row = begin / across % down * block_rows;
       int64_t first_row = begin / across / down * rows;
       for (int64_t index = begin; index < end; ++index) {
-        interpreter.run(context, {first_row + row, std::min(block_rows, rows - row), column,
-                                  std::min(block_columns, columns - column)});
+        const VectorInterpreter::Block block{first_row + row, std::min(block_rows, rows - row), column,
+                                             std::min(block_columns, columns - column)};
+        if (claims_outputs) interpreter.claim_outputs(context, block);
+        interpreter.run(context, block);
         column += block_columns;
         if (column < columns) continue;
         column = 0;

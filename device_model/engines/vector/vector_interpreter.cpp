@@ -64,6 +64,10 @@ struct VectorInterpreter::Frame {
     return {context.buffers[memory.operand.buffer] + row_offset(memory) * element_bytes, memory.operand.strides.back(),
             memory.column_strides.empty() ? 0 : memory.column_strides.back()};
   }
+  ByteRows byte_rows(const Memory& memory) const {
+    const int64_t bytes = size_bytes(memory.operand.dtype);
+    return ByteRows::of(rows_in(memory, bytes), bytes);
+  }
 };
 
 VectorInterpreter::VectorInterpreter(const isa::VectorProgram& given, std::span<const isa::Operand> inputs,
@@ -301,18 +305,17 @@ void VectorInterpreter::run(const EngineContext& context, const Block& block, co
   }
 }
 
-void VectorInterpreter::prefetch_outputs(const EngineContext& context, const Block& block) const {
-  const Frame frame{context, block};
+void VectorInterpreter::claim_outputs(const EngineContext& context, const Block& block) const {
   for (const Memory& memory : std::span(memories_).subspan(input_count_)) {
-    if (memory.column_strides.size() != 1 || memory.column_strides[0] != 1) continue;
-    const int64_t bytes = size_bytes(memory.operand.dtype);
-    const Tile out = advanced(frame.rows_in(memory, bytes), block.column, bytes);
-    for (int64_t row = 0; row < block.rows; ++row) {
-      for (int64_t at = 0; at < block.columns * bytes; at += 64) {
-        __builtin_prefetch(out.data + row * out.row_stride * bytes + at, 1, 2);
-      }
-    }
+    if (memory.is_dense())
+      Frame{context, block}.byte_rows(memory).from(0, block.column).claim(block.rows, block.columns);
   }
+}
+
+ByteRows VectorInterpreter::first_dense_output(const EngineContext& context, int64_t row) const {
+  const auto outputs = std::span(memories_).subspan(input_count_);
+  const auto found = std::ranges::find_if(outputs, &Memory::is_dense);
+  return found == outputs.end() ? ByteRows{} : Frame{context, {.row = row}}.byte_rows(*found);
 }
 
 void VectorInterpreter::execute(int index, const Frame& frame, bool last_pass) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device_model/engines/engine.h"
+#include "device_model/engines/host/prefetch.h"
 #include "device_model/engines/host/simd/quantized_kernels.h"
 
 namespace npu {
@@ -26,14 +27,18 @@ class VectorInterpreter {
 
   // With reductions, a block has whole rows. `product` is the value of the op of that name.
   void run(const EngineContext& context, const Block& block, const Tile& product = {}) const;
-  // Starts to fetch the dense outputs of a block that is run soon, so that its stores do not wait for memory.
-  void prefetch_outputs(const EngineContext& context, const Block& block) const;
+  // Claims the lines of the dense outputs of a block that is run soon, so that its stores do not wait for memory.
+  void claim_outputs(const EngineContext& context, const Block& block) const;
+  // The first of those outputs, if there is one, from that row on.
+  ByteRows first_dense_output(const EngineContext& context, int64_t row) const;
 
  private:
   struct Memory {
     isa::Operand operand;  // With the row axes only.
     Dims column_sizes;     // Coalesced. Empty if the operand does not vary along a row.
     Dims column_strides;
+
+    bool is_dense() const { return column_strides.size() == 1 && column_strides[0] == 1; }
   };
 
   struct Step {

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "device_model/engines/host/tile.h"
+#include "device_model/engines/host/prefetch.h"
 #include "device_model/isa/operand.h"
 
 namespace npu::simd {
@@ -95,7 +95,11 @@ struct Strip {
   // With panels of a half type and at least kFewestKeepingRows rows, their floats are stored here too, as panels.
   float* kept = nullptr;
   int64_t kept_stride = 0;
-  int* kept_exponent = nullptr;  // See PairKernels.
+  // For PairKernels: one for the left rows of each repeat, and one for the panels.
+  int* left_bounds = nullptr;
+  int* panel_bound = nullptr;
+  // Where the results will be stored in the end, if that is known. Each tile first claims its part.
+  ByteRows destination;
   // Panels from here on are prefetched, advancing by the step for every four rows that are multiplied.
   const void* ahead = nullptr;
   int64_t ahead_stride_bytes = 0;

@@ -51,15 +51,18 @@ HWY_INLINE void accumulate(V& sum, V a, V b) {
 #endif
 }
 
-// For the start of a tile. With only 16 registers, GCC would keep constants of the tile's ending in some, and spill
-// sums.
+// For the start of a tile. GCC would keep constants of the tile's ending in some registers, and spill sums.
 HWY_INLINE void free_vector_registers() {
-#if HWY_TARGET == HWY_AVX2
   // clang-format off
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   asm volatile("" ::: "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11",
                "xmm12", "xmm13", "xmm14", "xmm15");
-  // clang-format on
 #endif
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  asm volatile("" ::: "xmm16", "xmm17", "xmm18", "xmm19", "xmm20", "xmm21", "xmm22", "xmm23", "xmm24", "xmm25", "xmm26",
+               "xmm27", "xmm28", "xmm29", "xmm30", "xmm31");
+#endif
+  // clang-format on
 }
 
 // Both keep `value` when it is NaN or equal to the bound, which is what x86 does with its second operand.

@@ -1,6 +1,7 @@
 #include "device_model/engines/host/simd/pair_kernels.h"
 
 #include <algorithm>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "device_model/engines/host/simd/pair_kernels.cpp"
@@ -35,8 +36,17 @@ struct Least {
 
   HWY_INLINE Least() : lanes(hn::Set(Shorts(), UINT16_MAX)) {}
   HWY_INLINE void note(Bits pairs) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    // Beside a tile's sums there is no register for the constant, and GCC would spill `lanes`.
+    alignas(64) static constexpr __m512i kMinusOnes{-1, -1, -1, -1, -1, -1, -1, -1};
+    __m512i shifted;
+    asm volatile("vpaddw %2, %2, %1\n vpaddw %3, %1, %1\n vpminuw %1, %0, %0"
+                 : "+v"(lanes.raw), "=&v"(shifted)
+                 : "v"(pairs.raw), "m"(kMinusOnes));
+#else
     const auto numbers = hn::BitCast(Shorts(), pairs);
     lanes = hn::Min(lanes, hn::Add(hn::Add(numbers, numbers), hn::Set(Shorts(), UINT16_MAX)));
+#endif
   }
   HWY_INLINE int exponent() const {
     const Bits both = hn::BitCast(Words(), lanes);
@@ -45,118 +55,150 @@ struct Least {
 #endif
 };
 
-HWY_INLINE Bits load_bits(const float* from, int64_t count) {
-  return hn::BitCast(Words(), count >= kLanes ? hn::LoadU(D(), from) : load_first(from, std::max<int64_t>(count, 0)));
-}
-
-// Of floats that are bfloat16: each with its neighbour.
-HWY_INLINE Bits pairs_of(Bits low, Bits high) {
+// Of two floats that are bfloat16, in every lane.
+HWY_INLINE V spread_pair(const float* from) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  const Bits places = hn::Add(hn::Mul(hn::Iota(Words(), 0), hn::Set(Words(), 0x40004)), hn::Set(Words(), 0x10003));
-  return {_mm512_permutex2var_epi16(low.raw, places.raw, high.raw)};
-#elif HWY_TARGET == HWY_SCALAR
-  return hn::Or(low, hn::ShiftRight<16>(high));
+  const __m512i both = _mm512_broadcastq_epi64(_mm_loadu_si64(from));
+  return {_mm512_castsi512_ps(_mm512_shuffle_epi8(both, _mm512_set1_epi32(0x03020706)))};
 #else
-  return hn::Or(hn::ConcatEven(Words(), high, low), hn::ShiftRight<16>(hn::ConcatOdd(Words(), high, low)));
+  const uint32_t pair = (std::bit_cast<uint32_t>(from[0]) & 0xFFFF0000) | std::bit_cast<uint32_t>(from[1]) >> 16;
+  return hn::BitCast(D(), hn::Set(Words(), pair));
 #endif
 }
 
 // Of a panel: each element of a row with the one below it.
-HWY_INLINE Bits load_pairs(const BFloat16* from) {
+HWY_INLINE V load_pairs(const BFloat16* from) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   const Bits places = hn::Add(hn::Mul(hn::Iota(Words(), 0), hn::Set(Words(), 0x10001)), hn::Set(Words(), 16));
-  return {_mm512_permutexvar_epi16(places.raw, _mm512_loadu_si512(from))};
+  __m512i rows = _mm512_loadu_si512(from);
+  // On AMD Zen 5, a shuffle of a register is free beside the products, while one of memory costs them 9%.
+  asm volatile("" : "+v"(rows));
+  return {_mm512_castsi512_ps(_mm512_permutexvar_epi16(places.raw, rows))};
 #else
   const Halves later = hn::LoadU(HalfLanes(), reinterpret_cast<const uint16_t*>(from + kPanelColumns));
-  return hn::Or(hn::BitCast(Words(), load_widened(from)), hn::PromoteTo(Words(), later));
+  return hn::BitCast(D(), hn::Or(hn::BitCast(Words(), load_widened(from)), hn::PromoteTo(Words(), later)));
 #endif
 }
 
-int pair_rows(const Strip& strip, float* pairs, int64_t stride) {
-  const int64_t depth = strip.depth;
-  const int64_t segments = strip.segments;
+// It is inlined beside a tile's sums, so it has few registers.
+HWY_INLINE int bound_rows(const float* first, int64_t stride, int64_t rows, int64_t columns) {
+  if (stride == columns) columns *= std::exchange(rows, 1);
   Least least;
   Bits all = hn::Zero(Words());
-  const auto pair = [&](const float* from, int64_t count, float* to) NPU_INLINED {
-    const Bits low = load_bits(from, count);
-    const Bits high = load_bits(from + kLanes, count - kLanes);
-    const Bits both = pairs_of(low, high);
+  const auto note = [&](V one, V other) NPU_INLINED {
+    const Bits low = hn::BitCast(Words(), one);
+    const Bits high = hn::BitCast(Words(), other);
     all = hn::Or3(all, low, high);
-    least.note(both);
-    hn::StoreU(hn::BitCast(D(), both), D(), to);
+    least.note(hn::Or(low, hn::ShiftRight<16>(high)));
   };
-  for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) {
-    const int64_t offset = strip.left_offset + repeat * strip.rows * strip.left_row_step;
-    for (int row = 0; row < strip.rows; ++row, pairs += stride) {
-      for (int64_t segment = 0; segment < segments; ++segment) {
-        const float* const from = strip.left[segment * kStripRows + row] + offset;
-        float* const to = pairs + segment * depth / 2;
-        int64_t k = 0;
-        for (; k + 2 * kLanes <= depth; k += 2 * kLanes) pair(from + k, 2 * kLanes, to + k / 2);
-        if (k < depth) pair(from + k, depth - k, to + k / 2);
-      }
+  NPU_ROLLED for (; rows > 0; --rows, first += stride) {
+    int64_t k = 0;
+    NPU_ROLLED for (; k + 2 * kLanes <= columns; k += 2 * kLanes) {
+      note(hn::LoadU(D(), first + k), hn::LoadU(D(), first + k + kLanes));
     }
+    NPU_ROLLED for (; k < columns; k += kLanes) note(load_first(first + k, columns - k), hn::Zero(D()));
   }
   return hn::AllTrue(Words(), hn::Eq(hn::ShiftLeft<16>(all), hn::Zero(Words()))) ? least.exponent() : 0;
 }
 
-void join_segments(const Strip& strip, float* rows, int64_t stride) {
-  const int64_t depth = strip.depth;
-  for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) {
-    const int64_t offset = strip.left_offset + repeat * strip.rows * strip.left_row_step;
-    for (int row = 0; row < strip.rows; ++row, rows += stride) {
-      for (int64_t segment = 0; segment < strip.segments; ++segment) {
-        const float* const from = strip.left[segment * kStripRows + row] + offset;
-        for (int64_t k = 0; k < depth; k += kLanes) {
-          hn::StoreU(hn::BitCast(D(), load_bits(from + k, depth - k)), D(), rows + segment * depth + k);
-        }
-      }
-    }
-  }
+int bound_left(const float* first, int64_t stride, int64_t rows, int64_t columns) {
+  return bound_rows(first, stride, rows, columns);
 }
 
-int bound_partial(const Strip& strip) {
+template <class Tile>
+HWY_INLINE int bound_sums(Tile& tile) {
   Bits least = hn::Set(Words(), UINT32_MAX);
-  for (int64_t row = 0; row < strip.all_rows(); ++row) {
-    for (int64_t column = 0; column < strip.columns; column += kLanes) {
-      const Bits bits = load_bits(strip.partial + row * strip.partial_stride + column, strip.columns - column);
-      least = hn::Min(least, hn::Sub(hn::Add(bits, bits), hn::Set(Words(), 1)));
-    }
-  }
+  tile.each([&](V& sum, int, int) NPU_INLINED {
+    const Bits bits = hn::BitCast(Words(), sum);
+    least = hn::Min(least, hn::Sub(hn::Add(bits, bits), hn::Set(Words(), 1)));
+  });
   return least_top_byte(least);
 }
 
-template <class Dot>
-struct PairPanels : FloatPanels {
-  static constexpr bool kRepeats = true;
+// No sum is subnormal if all that is added is a multiple of 2^-126. A bfloat16 of biased exponent e is a multiple of
+// 2^(e - 134), and a float of 2^(e - 150).
+constexpr int kLeastProductExponent = 2 * 134 - 126;
+constexpr int kLeastSumExponent = 150 - 126;
+constexpr int kHighestBound = UINT8_MAX;
+
+HWY_INLINE bool may_pair(int left_bound, int panel_bound) {
+  return left_bound > 0 && panel_bound > 0 && left_bound + panel_bound >= kLeastProductExponent;
+}
+
+// Both sides are read in place. The host's other units pair them while its multipliers are busy.
+template <class Dot, bool BoundsPanels>
+struct PairPanels {
+  static constexpr bool kRepeats = !BoundsPanels;
 
   static constexpr int widest(int /*rows*/) { return Dot::kWidth; }
-  static HWY_INLINE void add(V& sum, V left, V right) { Dot::add(sum, left, right); }
-  static HWY_INLINE void multiply(auto& tile, const Strip& strip, int64_t column) {
-    tile.template multiply<PairPanels>(strip, column);
-  }
-};
 
-// The host's other units do the pairing while its multipliers are busy.
-template <class Dot>
-struct PairingPanels : PairPanels<Dot> {
-  using Element = BFloat16;
-  static constexpr bool kRepeats = false;
-  static constexpr int kStepRows = 2;
-
-  static HWY_INLINE V load(const BFloat16* from) { return hn::BitCast(D(), load_pairs(from)); }
-
+  // A tile is multiplied in hope, and bounded while its rows are in L1: beforehand, that would wait for memory.
   template <int Rows, int Width, bool Ragged>
   static HWY_INLINE void multiply(Sums<Rows, Width, Ragged>& tile, const Strip& strip, int64_t column) {
+    int& left_bound = strip.left_bounds[tile.repeat];
+    int& panel_bound = *strip.panel_bound;
+    if (HWY_LIKELY(may_pair(left_bound == kUnknownBound ? kHighestBound : left_bound, panel_bound) &&
+                   (!strip.resume || bound_sums(tile) >= kLeastSumExponent))) {
+      take_steps<true>(tile, strip, column);
+      if (left_bound == kUnknownBound) {
+        left_bound = bound_rows(strip.left[0] + tile.left_offset(strip), strip.left_row_step, Rows, strip.depth);
+      }
+      if (HWY_LIKELY(may_pair(left_bound, panel_bound))) return;
+      tile.start(strip, column);
+    }
+    take_steps<false>(tile, strip, column);
+  }
+
+  template <bool Pairs, int Rows, int Width, bool Ragged>
+  static HWY_INLINE void take_steps(Sums<Rows, Width, Ragged>& tile, const Strip& strip, int64_t column) {
+    const int64_t depth = strip.depth;
+    const int64_t paired_depth = Pairs ? depth : 0;
+    const int64_t stride = strip.panel_stride;
+    const auto* panel = static_cast<const BFloat16*>(strip.panels) + panel_offset(column, stride);
+    const auto* ahead = static_cast<const BFloat16*>(strip.ahead != nullptr ? strip.ahead : strip.panels) +
+                        panel_offset(column, stride) + tile.repeat * strip.prefetched_bytes() / 2;
+    const int64_t offset = tile.left_offset(strip);
     Least least;
-    Keeper<Width> keeper(strip, column);
-    tile.template multiply<PairingPanels>(strip, column, [&](const BFloat16*, const V* right) NPU_INLINED {
-      NPU_UNROLLED for (int part = 0; part < Width; ++part) least.note(hn::BitCast(Words(), right[part]));
-      keeper.store(right);
-    });
-    *strip.kept_exponent = std::min(*strip.kept_exponent, least.exponent());
+    for (int64_t segment = 0; segment < strip.segments; ++segment) {
+      const float* left[Rows];
+      NPU_UNROLLED for (int row = 0; row < Rows; ++row) left[row] = strip.left[segment * kStripRows + row] + offset;
+      const auto take = [&]<int Steps>(int64_t k) NPU_INLINED {
+        V right[Width];
+        NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+          const BFloat16* const from = panel + panel_offset(part * kLanes, stride);
+          right[part] = Steps == 2 ? load_pairs(from) : load_widened(from);
+          if constexpr (BoundsPanels) least.note(hn::BitCast(Words(), right[part]));
+        }
+        NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+          const V factor = Steps == 2 ? spread_pair(left[row] + k) : splat(left[row][k]);
+          NPU_UNROLLED for (int part = 0; part < Width; ++part) {
+            Steps == 2 ? Dot::add(tile.sums[row][part], factor, right[part])
+                       : accumulate(tile.sums[row][part], factor, right[part]);
+          }
+        }
+        panel += Steps * kPanelColumns;
+      };
+      int64_t k = 0;
+      for (; k + 8 <= paired_depth; k += 8) {
+        NPU_UNROLLED for (int index = 0; index < tile.kPanels; ++index)
+            __builtin_prefetch(ahead + index * stride, 0, 2);
+        ahead += strip.ahead_step_bytes;
+        NPU_UNROLLED for (int next = 0; next < 8; next += 2) take.template operator()<2>(k + next);
+      }
+      NPU_ROLLED for (; k + 2 <= paired_depth; k += 2) take.template operator()<2>(k);
+      if (Pairs && k < depth) take.template operator()<1>(k);
+      NPU_ROLLED for (; !Pairs && k < depth; ++k) take.template operator()<1>(k);
+    }
+    if constexpr (BoundsPanels) *strip.panel_bound = std::min(*strip.panel_bound, least.exponent());
   }
 };
+
+template <class Dot>
+void multiply_pairs(const Strip& strip) {
+  if (*strip.panel_bound != kUnknownBound) return compute_strip<PairPanels<Dot, false>>(strip);
+  *strip.panel_bound = kHighestBound;
+  compute_strip<PairPanels<Dot, true>>(strip);
+}
 
 // What the instruction does, on any host.
 struct EmulatedPairs {
@@ -182,27 +224,16 @@ struct EmulatedPairs {
 struct Avx512Pairs {
   static constexpr int kWidth = 4;
   static HWY_INLINE void add(V& sum, V left, V right) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
   }
 };
 #endif
 
-template <class Dot>
-constexpr PairKernels kernels_over(const char* name, HostFeature needs) {
-  return {name,
-          needs,
-          pair_rows,
-          join_segments,
-          bound_partial,
-          compute_strip<PairPanels<Dot>>,
-          compute_strip<PairingPanels<Dot>>};
-}
-
 constexpr PairKernels kPairKernels[] = {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-    kernels_over<Avx512Pairs>("AVX512-BF16", HostFeature::kAvx512Bf16),
+    {"AVX512-BF16", HostFeature::kAvx512Bf16, bound_left, multiply_pairs<Avx512Pairs>},
 #endif
-    kernels_over<EmulatedPairs>("emulated", HostFeature::kEmulatedPairs),
+    {"emulated", HostFeature::kEmulatedPairs, bound_left, multiply_pairs<EmulatedPairs>},
 };
 
 }  // namespace

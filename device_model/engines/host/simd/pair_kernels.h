@@ -1,8 +1,10 @@
 // Products of bfloat16 by a host's pair instruction. A pair is two bfloat16 in one 32-bit lane, the earlier on top.
 //
 // The instruction takes one fused multiply-add for each, in order, as `matmul` does. But it turns every subnormal
-// number into zero. So these kernels say how small the numbers are, and their caller uses them only where none can
-// arise.
+// number into zero. So these kernels find how small the numbers are, and take plain multiply-adds for a tile in which
+// one could arise, or whose left rows are not all bfloat16.
+//
+// A *bound* on some numbers says that all but the zeros have a biased exponent of at least that. 0 promises nothing.
 #pragma once
 
 #include "device_model/engines/host/host_features.h"
@@ -10,23 +12,16 @@
 
 namespace npu::simd {
 
-// Each routine that returns an int gives a bound on the numbers that it read: all but the zeros have a biased exponent
-// of at least that. 0 promises nothing.
+inline constexpr int kUnknownBound = -1;
+
 struct PairKernels {
   const char* name;
   HostFeature needs;
-  // Makes rows of pairs, `stride` apart, from the strip's left rows. Several segments must have an even `depth`, and a
-  // lone one is made even with a zero. Gives 0 if any element is no bfloat16. It may write a vector past each row.
-  int (*pair_rows)(const Strip& strip, float* pairs, int64_t stride);
-  // Copies each left row's segments end to end. It may write a vector past each row too.
-  void (*join_segments)(const Strip& strip, float* rows, int64_t stride);
-  // Reads the sums that the strip resumes.
-  int (*bound_partial)(const Strip& strip);
-  // multiply_strip() on rows and panels of pairs.
+  // Of a part of a left matrix. It is 0 if any element is no bfloat16.
+  int (*bound_left)(const float* first, int64_t stride, int64_t rows, int64_t columns);
+  // multiply_strip() on panels of bfloat16. It works out those of the strip's bounds that are unknown, which needs one
+  // segment for the left rows, and no repeats for the panels.
   MultiplyStrip multiply;
-  // The same on panels of bfloat16, with no repeats. It stores their pairs in `kept`, and lowers `kept_exponent` to
-  // their bound.
-  MultiplyStrip pair_and_multiply;
 };
 
 // The first row of the table for the SIMD target in force that the host has, or null.

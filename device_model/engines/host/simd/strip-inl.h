@@ -4,7 +4,6 @@
 //   Element                          The type of an element.
 //   widest(rows)                     How many vectors wide a tile of that many rows is.
 //   kRepeats                         Whether a strip may stand for several.
-//   kStepRows                        How many rows of a panel one step takes.
 //   load(from)                       A vector of a row.
 //   add(sum, left, right)            One step of a sum.
 //   multiply(sums, strip, column)    All the steps of a tile.
@@ -50,6 +49,26 @@ struct Sums {
     }
   }
 
+  HWY_INLINE void start(const Strip& strip, int64_t column) {
+    if (strip.resume) {
+      each([&](V& sum, int row, int part) NPU_INLINED {
+        sum = load(strip.partial + (repeat * Rows + row) * strip.partial_stride + column, part);
+      });
+    } else {
+      each([](V& sum, int, int) NPU_INLINED { sum = hn::Zero(D()); });
+    }
+  }
+
+  HWY_INLINE void claim_destination(const Strip& strip, int64_t column) const {
+    if (strip.destination.first == nullptr) return;
+    const auto [first, stride_bytes, element_bytes] = strip.destination.from(repeat * Rows, column);
+    NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
+      NPU_UNROLLED for (int panel = 0; panel < kPanels; ++panel) {
+        claim_line(first + row * stride_bytes + panel * isa::kPanelColumns * element_bytes);
+      }
+    }
+  }
+
   // `visit(from, right)` is called for each row of the panels in turn, with where it is and its vectors.
   template <class Panels, class Visit>
   HWY_INLINE void multiply(const Strip& strip, int64_t column, const Visit& visit) {
@@ -74,7 +93,7 @@ struct Sums {
           const V factor = hn::Set(D(), left[row][k]);
           NPU_UNROLLED for (int part = 0; part < Width; ++part) Panels::add(sums[row][part], factor, right[part]);
         }
-        panel += Panels::kStepRows * isa::kPanelColumns;
+        panel += isa::kPanelColumns;
       };
       int64_t k = 0;
       for (; k + 4 <= depth; k += 4) {
@@ -133,13 +152,17 @@ struct Sums {
   // One comparison serves two vectors, on x86. With multiply-adds here, GCC spills a sum in the inner loop on AVX2.
   HWY_INLINE bool surely_has_no_nan() const {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-    __mmask16 is_number = 0xFFFF;
+    // One chain of masks would be longer than a shallow tile's sums.
+    __mmask16 is_number[4]{0xFFFF, 0xFFFF, 0xFFFF, 0xFFFF};
     NPU_UNROLLED for (int index = 0; index < Rows * Width; index += 2) {
       const int other = index + 1 < Rows * Width ? index + 1 : index;
-      is_number = _mm512_mask_cmp_ps_mask(is_number, sums[index / Width][index % Width].raw,
-                                          sums[other / Width][other % Width].raw, _CMP_ORD_Q);
+      __mmask16& mask = is_number[index / 2 % 4];
+      mask = _mm512_mask_cmp_ps_mask(mask, sums[index / Width][index % Width].raw,
+                                     sums[other / Width][other % Width].raw, _CMP_ORD_Q);
     }
-    return is_number == 0xFFFF;
+    const __mmask16 all =
+        _kand_mask16(_kand_mask16(is_number[0], is_number[1]), _kand_mask16(is_number[2], is_number[3]));
+    return _kortestc_mask16_u8(all, all) != 0;
 #elif HWY_TARGET == HWY_AVX2
     V found = hn::Zero(D());
     NPU_UNROLLED for (int index = 0; index < Rows * Width; index += 2) {
@@ -193,7 +216,6 @@ struct Keeper {
 struct FloatPanels {
   using Element = float;
   static constexpr bool kRepeats = false;
-  static constexpr int kStepRows = 1;
 
   // A tile's sums must fit the registers, and with few rows it takes more columns, so that there are enough
   // independent sums to hide the latency of a multiply-add.
@@ -212,13 +234,8 @@ HWY_INLINE void compute_one_tile(const Strip& strip, int64_t column, int64_t rep
   Sums<Rows, Width, Ragged> tile;
   tile.repeat = repeat;
   tile.lanes = strip.columns - column - (Width - 1) * kLanes;
-  if (strip.resume) {
-    tile.each([&](V& sum, int row, int part) NPU_INLINED {
-      sum = tile.load(strip.partial + (repeat * Rows + row) * strip.partial_stride + column, part);
-    });
-  } else {
-    tile.each([](V& sum, int, int) NPU_INLINED { sum = hn::Zero(D()); });
-  }
+  tile.claim_destination(strip, column);
+  tile.start(strip, column);
   Panels::multiply(tile, strip, column);
   for (const OutputStep& step : strip.steps) tile.apply(step, column);
   const int64_t out_stride = strip.out_stride;

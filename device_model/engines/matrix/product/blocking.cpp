@@ -27,11 +27,9 @@ constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kFewTasksPerThread = 4;
 constexpr int64_t kMinTaskProducts = 192 << 10;
 
-// With less, pairing the other side costs what the pairs save.
+// With less, finding the bounds costs what the pairs save.
 constexpr int64_t kFewestPairedRows = 6;
 constexpr int64_t kLeastPairedDepth = 16;
-// Taps of an odd number of channels, as a photograph has, are first copied end to end.
-constexpr int64_t kLeastJoinedDepth = 48;
 
 // When zeros are skipped, each band brings every block of the right matrix into L1, and its first row skips nothing.
 constexpr int64_t kFewestSkippingRows = 16;
@@ -73,7 +71,7 @@ std::vector<DepthBlock> split_depth(const ProductShape& shape, int64_t line_taps
 
 Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int threads) {
   const int64_t strips = ceil_div(shape.rows, simd::kStripRows);
-  const int64_t cached_strips = kLeftBlockFloats * shape.steps_per_float() / (shape.floats_per_row * simd::kStripRows);
+  const int64_t cached_strips = kLeftBlockFloats / (shape.floats_per_row * simd::kStripRows);
   const int64_t min_strips = shape.is_widened ? kMinWidenedStrips : kMinStrips;
   // Each task packs an unpacked right matrix again, so those tasks are as tall as they can be.
   int64_t block_strips = shape.is_packed ? std::clamp(cached_strips, min_strips, kMaxStrips) : kMaxStrips;
@@ -92,7 +90,7 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
   }
   while (threads > 1) {
     const int64_t tasks = shape.batches * ceil_div(strips, block_strips) * ceil_div(shape.columns, columns);
-    if (tasks >= (is_streamed ? 2 : kTasksPerThread) * threads ||
+    if (tasks >= (is_streamed ? 2 : kTasksPerThread / shape.steps_per_float()) * threads ||
         block_strips * simd::kStripRows * columns * depth < 2 * kMinTaskProducts) {
       break;
     }
@@ -122,9 +120,8 @@ Blocking choose_blocking(const ProductShape& shape, int64_t block_depth, int thr
 }
 
 bool repays_pairing(const ProductShape& shape) {
-  const bool joins_taps = shape.taps > 1 && shape.channels % 2 != 0;
   return shape.rows >= kFewestPairedRows && shape.columns > kPanelColumns &&
-         shape.taps * shape.channels >= (joins_taps ? kLeastJoinedDepth : kLeastPairedDepth);
+         shape.taps * shape.channels >= kLeastPairedDepth;
 }
 
 bool repays_skipping(const ProductShape& shape) {

@@ -16,7 +16,7 @@ struct ProductShape {
   int64_t floats_per_row;  // What one more row of the left matrix adds to the cache.
   bool is_packed;
   bool is_widened;  // Whether its packed right matrix is of a half type.
-  bool is_paired;   // Whether both sides are multiplied as pairs of bfloat16, each the size of a float.
+  bool is_paired;   // Whether it is multiplied as pairs of bfloat16. A pair of weights is the size of a float.
 
   int64_t steps_per_float() const { return is_paired ? 2 : 1; }
 };

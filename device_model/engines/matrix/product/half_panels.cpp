@@ -11,8 +11,11 @@ constexpr int64_t kFewestSharingStrips = 3;
 }  // namespace
 
 void HalfPanels::Block::multiply_halves(simd::Strip& strip) {
-  if (pairs_ && pairs_->multiply(strip)) return;
-  has_floats_ = !pairs_ && strips_ >= kFewestSharingStrips && strip.rows >= simd::kFewestKeepingRows;
+  if (pairs_ != nullptr) {
+    strip.panel_bound = &bound_;
+    return pairs_->multiply(strip);
+  }
+  has_floats_ = strips_ >= kFewestSharingStrips && strip.rows >= simd::kFewestKeepingRows;
   if (!has_floats_) return panels_.multiply_halves_(strip);
   // The first strip stores the floats as it makes them, behind its own multiplications.
   thread_local Scratch scratch;

@@ -132,4 +132,24 @@ int64_t WindowRows::point(const float* start, int64_t row, const DepthBlock& blo
   return is_interior ? line * out_width_ + inner_width_ : row;
 }
 
+int WindowRows::bound(const simd::PairKernels& kernels, const float* start, int64_t row, int64_t rows) const {
+  const isa::WindowAxis& down = window_.y;
+  // Windows of one pixel read no others.
+  const int64_t step = window_.x.size == 1 && window_.x.padding == 0 ? window_.x.stride : 1;
+  const int64_t pixels = ceil_div(image_.sizes[2], step);
+  const int64_t first_line = row / out_width_;
+  int least = UINT8_MAX;
+  int64_t unread = 0;
+  for (int64_t line = first_line; line * out_width_ < row + rows; ++line) {
+    const int64_t image = quotient(line, out_height_);
+    const int64_t y = line - image * out_height_;
+    const int64_t end = std::min(down.source(y, down.size - 1) + 1, image_.sizes[1]);
+    for (unread = std::max(y == 0 ? 0 : unread, down.source(y, 0)); unread < end; ++unread) {
+      const float* const first = start + image * image_.strides[0] + unread * image_.strides[1];
+      least = std::min(least, kernels.bound_left(first, step * image_.strides[2], pixels, channels_));
+    }
+  }
+  return least;
+}
+
 }  // namespace npu

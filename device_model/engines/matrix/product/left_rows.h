@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device_model/engines/engine.h"
-#include "device_model/engines/host/simd/kernels.h"
+#include "device_model/engines/host/simd/pair_kernels.h"
 
 namespace npu {
 
@@ -24,6 +24,8 @@ struct Overlap {
 // Each point() fills the strip's `left`, `segments` and `depth` for `strip.rows` rows from `row` on. `table` has room
 // for kStripRows pointers for each tap of the block. Up to the row that it returns, each row lies row_step() floats
 // after the last, so the same table serves.
+//
+// Each bound() gives PairKernels::bound_left() of all that those rows read, and perhaps of more.
 
 class MatrixRows {
  public:
@@ -38,6 +40,10 @@ class MatrixRows {
   const float* start(const EngineContext& context, int64_t batch) const;
   int64_t point(const float* start, int64_t row, const DepthBlock& block, const float** table,
                 simd::Strip& strip) const;
+  // A strip has one segment, so it can find its own.
+  static int bound(const simd::PairKernels& /*kernels*/, const float* /*start*/, int64_t /*row*/, int64_t /*rows*/) {
+    return simd::kUnknownBound;
+  }
 
  private:
   isa::Operand matrix_;
@@ -60,6 +66,7 @@ class WindowRows {
   const float* start(const EngineContext& context, int64_t group) const;
   int64_t point(const float* start, int64_t row, const DepthBlock& block, const float** table,
                 simd::Strip& strip) const;
+  int bound(const simd::PairKernels& kernels, const float* start, int64_t row, int64_t rows) const;
 
   // The most channels that one block may have.
   static constexpr int64_t kMaxChannels = 2048;

@@ -1,5 +1,6 @@
 // Matmul and convolution: one blocked product, with two ways to find the rows of its left matrix.
 #include <algorithm>
+#include <utility>
 
 #include "device_model/engines/host/panels.h"
 #include "device_model/engines/host/scratch.h"
@@ -23,7 +24,7 @@ constexpr int64_t kMaxRepeats = 8;
 // A strip of pairs takes half the time and more setting up, so those repeat at any depth.
 constexpr int64_t kMaxPairedRepeats = 16;
 
-std::atomic<uint64_t> product_count = 0;
+std::atomic<int64_t> product_count = 0;
 
 // Takes every step of every sum.
 template <class Rows>
@@ -44,8 +45,7 @@ class WholeProduct {
   void run(const EngineContext& context, TaskClock& clock) const {
     const Blocking blocking = choose_blocking(shape_, depth_of(depth_blocks_[0]), context.pool.threads());
     const int64_t across = ceil_div(shape_.columns, blocking.block_columns);
-    // Paired rows are kept only if other columns will want them.
-    const uint64_t number = shape_.is_paired && shape_.columns > blocking.step_columns ? ++product_count : 0;
+    const int64_t number = shape_.is_paired ? ++product_count : 0;
     context.pool.run(shape_.batches * blocking.row_blocks * across, [&](int64_t index) {
       const TaskClock::Lap lap(clock);
       const int64_t line = quotient(index, across);
@@ -55,7 +55,7 @@ class WholeProduct {
       const int64_t strips = quotient(blocking.strips * (row_block + 1), blocking.row_blocks) - first_strip;
       const int64_t row = quotient(shape_.rows * first_strip, blocking.strips);
       const int64_t rows = quotient(shape_.rows * (first_strip + strips), blocking.strips) - row;
-      const Band band{batch, row, rows, strips, number};
+      const Band band{batch, row, rows, strips, left_bounds(context, number, batch, row, rows, strips)};
       const int64_t column = (index - line * across) * blocking.block_columns;
       run(context, band, column, std::min(column + blocking.block_columns, shape_.columns), blocking.step_columns);
     });
@@ -68,7 +68,7 @@ class WholeProduct {
     int64_t first_row;
     int64_t rows;
     int64_t strips;
-    uint64_t run;
+    int* left_bounds;  // For PairKernels: of each strip, for each block of the depth in turn.
     int64_t rows_per_strip = quotient(rows, strips);
     int64_t longer_strips = rows - rows_per_strip * strips;  // The first this many have one more row.
   };
@@ -119,11 +119,16 @@ class WholeProduct {
     return strip;
   }
 
-  std::optional<PairedBlock> paired_block(const Band& band, const DepthBlock& block) const {
-    if (pairs_ == nullptr) return std::nullopt;
-    const PairedRows::Band kept{
-        band.run, band.batch, band.first_row, band.strips, std::ssize(depth_blocks_), depth_of(depth_blocks_[0])};
-    return PairedBlock(*pairs_, band.run == 0 ? PairedRows{} : PairedRows::of(kept, &block - depth_blocks_.data()));
+  // A thread's consecutive tasks mostly share their rows, so it keeps the last bounds. `run` tells one from all others.
+  int* left_bounds(const EngineContext& context, int64_t run, int64_t batch, int64_t row, int64_t rows,
+                   int64_t strips) const {
+    if (pairs_ == nullptr) return nullptr;
+    thread_local std::array<int64_t, 3> held;
+    thread_local std::vector<int> bounds;
+    if (const std::array wanted{run, batch, row}; std::exchange(held, wanted) != wanted) {
+      bounds.assign(strips * depth_blocks_.size(), left_.bound(*pairs_, left_.start(context, batch), row, rows));
+    }
+    return bounds.data();
   }
 
   int64_t most_repeats(const DepthBlock& block, int64_t columns) const {
@@ -149,12 +154,20 @@ class WholeProduct {
     std::array<simd::OutputStep, Epilogue::kMaxOutputSteps> step_storage;
     std::span<simd::OutputStep> steps;
     if (is_last) strip.steps = steps = epilogue_.bind(context, band.batch, first_row, step.column, step_storage);
+    if (is_last && direct) {
+      strip.destination = ByteRows::of(out, sizeof(float)).from(first_row, step.column);
+    } else if (is_last) {
+      strip.destination =
+          epilogue_.rest().first_dense_output(context, band.batch * shape_.rows + first_row).from(0, step.column);
+    }
     strip.resume = &block != depth_blocks_.data();
     strip.partial_stride = sum_stride;
     strip.out_stride = is_last && direct ? out.row_stride : sum_stride;
 
+    int* const left_bounds =
+        pairs_ == nullptr ? nullptr : band.left_bounds + (&block - depth_blocks_.data()) * band.strips;
     std::optional<HalfPanels::Block> halves;
-    if (halves_) halves.emplace(*halves_, band.strips, paired_block(band, block));
+    if (halves_) halves.emplace(*halves_, band.strips, pairs_);
     strip.left_row_step = left_.row_step();
     const int64_t repeats = most_repeats(block, sum_stride);
     int64_t table_end = 0;
@@ -176,12 +189,10 @@ class WholeProduct {
       strip.partial = sums + (row - first_row) * sum_stride;
       // Finished sums go back to the top of the scratch, which is warm and no longer needed.
       strip.out = is_last && direct ? out.row<float>(row) + step.column : sums + (row - unfinished_row) * sum_stride;
-      if (is_last && !direct) {
-        epilogue_.rest().prefetch_outputs(
-            context, {band.batch * shape_.rows + row, strip.all_rows(), step.column, step.columns});
-      }
+      strip.left_bounds = left_bounds == nullptr ? nullptr : left_bounds + index;
       halves ? halves->multiply(strip) : multiply_(strip);
       strip.advance_prefetch();
+      strip.destination = strip.destination.from(strip.all_rows(), 0);
       for (simd::OutputStep& output_step : steps) output_step.data += strip.all_rows() * output_step.row_stride;
       row += strip.all_rows();
 

@@ -2,8 +2,8 @@
 
 #include "device_model/engines/matrix/epilogue.h"
 #include "device_model/engines/matrix/product/blocking.h"
-#include "device_model/engines/matrix/product/paired_block.h"
 #include "device_model/engines/matrix/product/right_panels.h"
+#include "device_model/engines/matrix/product/trusted_pairs.h"
 
 namespace npu {
 
