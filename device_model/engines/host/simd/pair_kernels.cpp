@@ -40,7 +40,7 @@ struct Least {
     // Beside a tile's sums there is no register for the constant, and GCC would spill `lanes`.
     alignas(64) static constexpr __m512i kMinusOnes{-1, -1, -1, -1, -1, -1, -1, -1};
     __m512i shifted;
-    asm volatile("vpaddw %2, %2, %1\n vpaddw %3, %1, %1\n vpminuw %1, %0, %0"
+    asm volatile("vmovdqa64 %3, %1\n vpaddw %2, %1, %1\n vpaddw %2, %1, %1\n vpminuw %1, %0, %0"
                  : "+v"(lanes.raw), "=&v"(shifted)
                  : "v"(pairs.raw), "m"(kMinusOnes));
 #else
@@ -55,30 +55,40 @@ struct Least {
 #endif
 };
 
-// Of two floats that are bfloat16, in every lane.
-HWY_INLINE V spread_pair(const float* from) {
+// left() spreads two floats that are bfloat16 over every lane. right() joins a panel's row with the one below it.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  const __m512i both = _mm512_broadcastq_epi64(_mm_loadu_si64(from));
-  return {_mm512_castsi512_ps(_mm512_shuffle_epi8(both, _mm512_set1_epi32(0x03020706)))};
-#else
-  const uint32_t pair = (std::bit_cast<uint32_t>(from[0]) & 0xFFFF0000) | std::bit_cast<uint32_t>(from[1]) >> 16;
-  return hn::BitCast(D(), hn::Set(Words(), pair));
-#endif
-}
+// On AMD Zen 5, a shuffle of registers is free beside the products, while one with an operand in memory costs them up
+// to a quarter. So GCC is not told where any operand comes from.
+struct Pairing {
+  __m512i top_halves;
+  __m512i places;
 
-// Of a panel: each element of a row with the one below it.
-HWY_INLINE V load_pairs(const BFloat16* from) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  const Bits places = hn::Add(hn::Mul(hn::Iota(Words(), 0), hn::Set(Words(), 0x10001)), hn::Set(Words(), 16));
-  __m512i rows = _mm512_loadu_si512(from);
-  // On AMD Zen 5, a shuffle of a register is free beside the products, while one of memory costs them 9%.
-  asm volatile("" : "+v"(rows));
-  return {_mm512_castsi512_ps(_mm512_permutexvar_epi16(places.raw, rows))};
+  static HWY_INLINE __m512i opaque(__m512i value) {
+    asm volatile("" : "+v"(value));
+    return value;
+  }
+  HWY_INLINE Pairing()
+      : top_halves(opaque(_mm512_set1_epi32(0x03020706))),
+        places(opaque(hn::Add(hn::Mul(hn::Iota(Words(), 0), hn::Set(Words(), 0x10001)), hn::Set(Words(), 16)).raw)) {}
+  HWY_INLINE V left(const float* from) const {
+    return {_mm512_castsi512_ps(_mm512_shuffle_epi8(_mm512_broadcastq_epi64(_mm_loadu_si64(from)), top_halves))};
+  }
+  HWY_INLINE V right(const BFloat16* from) const {
+    return {_mm512_castsi512_ps(_mm512_permutexvar_epi16(places, opaque(_mm512_loadu_si512(from))))};
+  }
+};
 #else
-  const Halves later = hn::LoadU(HalfLanes(), reinterpret_cast<const uint16_t*>(from + kPanelColumns));
-  return hn::BitCast(D(), hn::Or(hn::BitCast(Words(), load_widened(from)), hn::PromoteTo(Words(), later)));
+struct Pairing {
+  static HWY_INLINE V left(const float* from) {
+    const uint32_t pair = (std::bit_cast<uint32_t>(from[0]) & 0xFFFF0000) | std::bit_cast<uint32_t>(from[1]) >> 16;
+    return hn::BitCast(D(), hn::Set(Words(), pair));
+  }
+  static HWY_INLINE V right(const BFloat16* from) {
+    const Halves later = hn::LoadU(HalfLanes(), reinterpret_cast<const uint16_t*>(from + kPanelColumns));
+    return hn::BitCast(D(), hn::Or(hn::BitCast(Words(), load_widened(from)), hn::PromoteTo(Words(), later)));
+  }
+};
 #endif
-}
 
 // It is inlined beside a tile's sums, so it has few registers.
 HWY_INLINE int bound_rows(const float* first, int64_t stride, int64_t rows, int64_t columns) {
@@ -158,6 +168,7 @@ struct PairPanels {
     const auto* ahead = static_cast<const BFloat16*>(strip.ahead != nullptr ? strip.ahead : strip.panels) +
                         panel_offset(column, stride) + tile.repeat * strip.prefetched_bytes() / 2;
     const int64_t offset = tile.left_offset(strip);
+    const Pairing pairing;
     Least least;
     for (int64_t segment = 0; segment < strip.segments; ++segment) {
       const float* left[Rows];
@@ -166,11 +177,11 @@ struct PairPanels {
         V right[Width];
         NPU_UNROLLED for (int part = 0; part < Width; ++part) {
           const BFloat16* const from = panel + panel_offset(part * kLanes, stride);
-          right[part] = Steps == 2 ? load_pairs(from) : load_widened(from);
+          right[part] = Steps == 2 ? pairing.right(from) : load_widened(from);
           if constexpr (BoundsPanels) least.note(hn::BitCast(Words(), right[part]));
         }
         NPU_UNROLLED for (int row = 0; row < Rows; ++row) {
-          const V factor = Steps == 2 ? spread_pair(left[row] + k) : splat(left[row][k]);
+          const V factor = Steps == 2 ? pairing.left(left[row] + k) : splat(left[row][k]);
           NPU_UNROLLED for (int part = 0; part < Width; ++part) {
             Steps == 2 ? Dot::add(tile.sums[row][part], factor, right[part])
                        : accumulate(tile.sums[row][part], factor, right[part]);
