@@ -1,4 +1,4 @@
-// Attention, a strip of queries at a time. Only that strip's scores exist, so memory is linear in the length.
+// Attention, a few queries at a time. Only their scores exist, so memory is linear in the length.
 #include <algorithm>
 #include <cmath>
 
@@ -12,6 +12,9 @@ namespace {
 
 using isa::kPanelColumns;
 using simd::kStripRows;
+
+// Strips are taken together while their scores stay in L1.
+constexpr int64_t kCachedScores = 4 << 10;
 
 class Attender {
  public:
@@ -30,11 +33,14 @@ class Attender {
     const int64_t count = heads_ * strips;
     const int64_t grain = (128 << 10) / (kStripRows * keys_ * (attention_.key.sizes[3] + value_depth_));
     context.pool.run_ranges(count, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) {
+      for (int64_t index = begin; index < end;) {
         const int64_t head = quotient(index, strips);
         const int64_t row = (index - head * strips) * kStripRows;
-        const auto rows = static_cast<int>(std::min<int64_t>(kStripRows, queries_ - row));
-        attend(context, packed(context, run, quotient(head, heads_per_key_)), head, row, rows);
+        const Panels panels = packed(context, run, quotient(head, heads_per_key_));
+        const bool is_prepared = panels.keys.halves == nullptr || panels.keys.halves->is_prepared();
+        const int64_t whole = std::min({is_prepared ? most_strips_ : 1, end - index, (queries_ - row) / kStripRows});
+        attend(context, panels, head, row, static_cast<int>(whole > 0 ? whole * kStripRows : queries_ - row));
+        index += std::max<int64_t>(whole, 1);
       }
     });
   }
@@ -76,9 +82,12 @@ class Attender {
       const Tile tile = rows_of_head(context, operand, matrix, first);
       return tile.column_stride == 1 ? ByteRows::of(tile, size_bytes(operand.dtype)) : ByteRows{};
     };
-    rows_of(attention_.out, head, row).claim(rows, value_depth_);
     const int64_t depth = attention_.key.sizes[3];
-    rows_of(attention_.query, head, row + rows).fetch(std::min<int64_t>(rows, queries_ - row - rows), depth);
+    const bool is_last = row + rows == queries_;
+    if (is_last && head + 1 == heads_) return;
+    const int64_t next_row = is_last ? 0 : row + rows;
+    rows_of(attention_.query, head + is_last, next_row)
+        .fetch(std::min(most_strips_ * kStripRows, queries_ - next_row), depth);
     const int64_t next = quotient(head + 1, heads_per_key_);
     if (next * heads_per_key_ != head + 1 || head + 1 == heads_ || row >= keys_) return;
     rows_of(attention_.key, next, row).fetch(std::min<int64_t>(rows, keys_ - row), depth);
@@ -88,22 +97,23 @@ class Attender {
   void attend(const EngineContext& context, const Panels& panels, int64_t head, int64_t row, int rows) const {
     thread_local Scratch scratch;
     const int64_t factor_stride = round_up(value_depth_, kPanelColumns);
-    const Tile weights =
-        tile_of(scratch.get<float>((scores_.stride() * 2 + factor_stride) * kStripRows), scores_.stride());
-    const Tile spare = tile_of(weights.row<float>(kStripRows), scores_.stride());
+    const Tile weights = tile_of(scratch.get<float>((scores_.stride() * 2 + factor_stride) * rows), scores_.stride());
+    const Tile spare = tile_of(weights.row<float>(rows), scores_.stride());
     if (queries_ > kStripRows) fetch_ahead(context, head, row, rows);
     const auto inverses = scores_.weigh(context, panels.keys, head, row, rows, weights, spare);
-    float* const factors = spare.row<float>(kStripRows);
+    float* const factors = spare.row<float>(rows);
     for (int next = 0; next < rows; ++next) std::fill_n(factors + next * factor_stride, factor_stride, inverses[next]);
     const simd::OutputStep divide{VectorOp::kMul, factors, factor_stride};
+    const Tile out = rows_of_head(context, attention_.out, head, row);
     scores_.multiply(weights,
                      {.rows = rows,
                       .columns = value_depth_,
                       .depth = scores_.visible(row + rows),
                       .panels = panels.values,
                       .panel_stride = keys_ * kPanelColumns,
-                      .steps = {&divide, 1}},
-                     rows_of_head(context, attention_.out, head, row));
+                      .steps = {&divide, 1},
+                      .destination = ByteRows::of(out, sizeof(float))},
+                     out);
   }
 
   isa::Attention attention_;
@@ -113,6 +123,11 @@ class Attender {
   int64_t queries_;
   int64_t keys_;
   int64_t value_depth_;
+  // A causal strip reads only the values that it sees.
+  int64_t most_strips_ =
+      attention_.causal
+          ? 1
+          : std::clamp<int64_t>(kCachedScores / scores_.stride(), kStripRows, AttentionScores::kMostRows) / kStripRows;
   const simd::PairKernels* pairs_;  // For the scores. The weights of the values are no bfloat16.
   HalfPanels halves_{DType::kBf16};
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "device_model/engines/host/panels.h"
 #include "device_model/engines/host/vector_routines.h"
@@ -38,12 +39,14 @@ AttentionScores::AttentionScores(const isa::Attention& attention)
       select_(find_routine(VectorOp::kSelect, DType::kF32)) {}
 
 void AttentionScores::multiply(const Tile& left, simd::Strip strip, const Tile& out, HalfPanels::Block* halves) const {
+  if (strip.rows > kStripRows) strip.repeats = std::exchange(strip.rows, kStripRows) / kStripRows;
   std::array<const float*, kStripRows> rows{};
   for (int next = 0; next < strip.rows; ++next) rows[next] = left.row<float>(next);
   strip.left = rows.data();
   strip.left_row_step = left.row_stride;
-  int left_bound = simd::kUnknownBound;
-  strip.left_bounds = &left_bound;
+  std::array<int, kMostRows / kStripRows> left_bounds;
+  left_bounds.fill(simd::kUnknownBound);
+  strip.left_bounds = left_bounds.data();
   strip.partial = strip.out = out.row<float>(0);
   strip.partial_stride = strip.out_stride = out.row_stride;
   halves != nullptr ? halves->multiply(strip) : multiply_(strip);
@@ -67,9 +70,10 @@ void AttentionScores::adjust(const EngineContext& context, const Tile& scores, c
   }
 }
 
-std::array<float, kStripRows> AttentionScores::weigh(const EngineContext& context, const KeyPanels& keys, int64_t head,
-                                                     int64_t row, int rows, const Tile& weights,
-                                                     const Tile& spare) const {
+std::array<float, AttentionScores::kMostRows> AttentionScores::weigh(const EngineContext& context,
+                                                                     const KeyPanels& keys, int64_t head, int64_t row,
+                                                                     int rows, const Tile& weights,
+                                                                     const Tile& spare) const {
   const int64_t padded = round_up(visible(row + rows), kPanelColumns);
   const int64_t depth = attention_.key.sizes[3];
   const Tile bias = adds_bias_early_ ? rows_of_head(context, *attention_.bias, head, row) : Tile{};
@@ -86,10 +90,10 @@ std::array<float, kStripRows> AttentionScores::weigh(const EngineContext& contex
             .steps = std::span(steps).first(adds_bias_early_ ? 2 : 1)},
            weights, keys.halves);
   adjust(context, weights, spare, head, row, rows);
-  for (int next = 0; next < rows; ++next) {
+  for (int next = 0; next < rows && visible(row + next + 1) < padded; ++next) {
     std::fill(weights.row<float>(next) + visible(row + next + 1), weights.row<float>(next) + padded, -INFINITY);
   }
-  std::array<float, kStripRows> inverses{};
+  std::array<float, kMostRows> inverses{};
   exponentiate_(weights.row<float>(0), weights.row_stride, rows, padded, inverses.data());
   for (float& total : std::span(inverses).first(rows))
     total = total == 0 && attention_.zero_hidden_rows ? 0 : 1 / total;

@@ -23,6 +23,9 @@ struct KeyPanels {
 
 class AttentionScores {
  public:
+  // Its routines take one strip of rows, or several whole ones.
+  static constexpr int kMostRows = 6 * simd::kStripRows;
+
   // The instruction's `value` and `out` are not used.
   explicit AttentionScores(const isa::Attention& attention);
 
@@ -31,10 +34,10 @@ class AttentionScores {
   // How many keys the queries before `end_row` see.
   int64_t visible(int64_t end_row) const { return attention_.causal ? std::min(keys_, end_row) : keys_; }
 
-  // Writes exp(score - greatest) for the keys that the strip sees, and zeros to the end of their last panel. Returns
-  // the factor that makes each row sum to 1. `spare` has room for a strip of scores.
-  std::array<float, simd::kStripRows> weigh(const EngineContext& context, const KeyPanels& keys, int64_t head,
-                                            int64_t row, int rows, const Tile& weights, const Tile& spare) const;
+  // Writes exp(score - greatest) for the keys that the rows see, and zeros to the end of their last panel. Returns
+  // the factor that makes each row sum to 1. `spare` has as much room as `weights`.
+  std::array<float, kMostRows> weigh(const EngineContext& context, const KeyPanels& keys, int64_t head, int64_t row,
+                                     int rows, const Tile& weights, const Tile& spare) const;
 
   // Completes `strip` with the rows of `left` and of `out`, and runs it.
   void multiply(const Tile& left, simd::Strip strip, const Tile& out, HalfPanels::Block* halves = nullptr) const;
