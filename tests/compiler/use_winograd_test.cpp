@@ -25,6 +25,20 @@ TEST(UseWinograd, RandomConvolutionsStayCloseToTheDirectSum) {
   }
 }
 
+TEST(UseWinograd, ManyWeightsOfAHalfTypeStayDirectOnASmallImage) {
+  const auto is_tiled = [](DType dtype, int64_t channels, int64_t side) {
+    TestGraph test;
+    const Shape shape{channels, channels, 3, 3};
+    const Value weight = add_input(test.graph, dtype, shape, contiguous_strides(shape), op::Input::Kind::kStatic);
+    output(convolve(convert(test.input({1, channels, side, side}), dtype), weight));
+    return std::ranges::count(test.instruction_names(), "winograd") == 1;
+  };
+  EXPECT_FALSE(is_tiled(DType::kBf16, 256, 8));
+  EXPECT_TRUE(is_tiled(DType::kF32, 256, 8));
+  EXPECT_TRUE(is_tiled(DType::kBf16, 64, 8));
+  EXPECT_TRUE(is_tiled(DType::kBf16, 256, 12));
+}
+
 TEST(UseWinograd, OtherConvolutionsStayDirect) {
   TestGraph test;
   const Value image = test.input({1, 64, 12, 12});

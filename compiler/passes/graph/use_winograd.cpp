@@ -8,15 +8,20 @@ namespace {
 constexpr int64_t kMinChannels = 16;
 constexpr int64_t kMinChannelPairs = 16 * 32;
 constexpr int64_t kMinTiles = 12;
+// Weights of a half type grow twice as much, so many of them need more tiles.
+constexpr int64_t kManyChannelPairs = 256 * 256;
+constexpr int64_t kMinHalfTiles = 32;
 
-bool is_worth_tiling(const Node& node, const Node& image) {
+bool is_worth_tiling(const Node& node, const Node& image, const Node& panels) {
   const op::Convolution& convolution = *node.as<op::Convolution>();
   const int64_t tiles =
       (image.shape[0] * ceil_div(convolution.out_height, 2) * ceil_div(convolution.out_width, 2)).example();
+  const int64_t channel_pairs = (image.shape[3] * node.shape[2]).example();
+  const int64_t min_tiles = is_half(panels.dtype) && channel_pairs >= kManyChannelPairs ? kMinHalfTiles : kMinTiles;
   // A tile takes 16 products where a pixel takes 9, and those on an odd edge are part empty.
   return convolution.method == op::Convolution::Method::kDirect && convolution.window.is_dense_3x3() &&
          node.shape[0] == 1 && std::min(image.shape[3], node.shape[2]) >= kMinChannels &&
-         image.shape[3] * node.shape[2] >= kMinChannelPairs && tiles >= kMinTiles &&
+         image.shape[3] * node.shape[2] >= kMinChannelPairs && tiles >= min_tiles &&
          16 * tiles <= 6 * node.shape[1].example();
 }
 
@@ -36,7 +41,8 @@ void use_winograd(Graph& graph) {
   const std::vector<bool> is_static = find_static_nodes(graph);
   Rewriter::apply(graph, [&](Rewriter& rewriter, NodeId id) -> std::optional<Value> {
     const Node& node = graph[id];
-    if (!node.is<op::Convolution>() || !is_static[node.inputs[1]] || !is_worth_tiling(node, graph[node.inputs[0]])) {
+    if (!node.is<op::Convolution>() || !is_static[node.inputs[1]] ||
+        !is_worth_tiling(node, graph[node.inputs[0]], graph[node.inputs[1]])) {
       return std::nullopt;
     }
     const Value image = rewriter[node.inputs[0]];
