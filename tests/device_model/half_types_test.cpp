@@ -189,10 +189,8 @@ TEST(HalfPanels, EveryWayOfMultiplyingGivesTheSumsOfFloats) {
 TEST(HalfPanels, TallAndShallowProductsGiveTheSumsOfFloats) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);
-    HalfLayer layer{bench.between(100, 300), bench.pick<int64_t>({1, 3, 7}), bench.pick<int64_t>({3, 17, 24}),
-                    bench.pick<int64_t>({17, 64, 300})};
-    // Three channels are paired only under a long window.
-    if (layer.channels == 3 && layer.taps == 7) layer.taps = 17;
+    const HalfLayer layer{bench.between(100, 300), bench.pick<int64_t>({1, 3, 7}), bench.pick<int64_t>({3, 17, 24}),
+                          bench.pick<int64_t>({17, 64, 300})};
     // A few rows cannot be paired.
     int64_t count = 0;
     const auto some_tiny = [&](int64_t, float value) { return ++count % 1000 == 0 ? std::ldexp(value, -128) : value; };
@@ -242,13 +240,50 @@ TEST(HalfPanels, PairsNeverLoseASubnormalNumberOrABit) {
   for (const int exponent : {-55, -56, -57, -58}) check(18, cancelling(-56, 130.0F / 128), cancelling(exponent, -1));
 }
 
-TEST(HalfPanels, RowsThatArePairedOnceServeEveryBlockOfColumns) {
+TEST(HalfPanels, RowsThatAreBoundedOnceServeEveryBlockOfColumns) {
   Workbench bench(1);
   check_every_way(bench, kBf16, {19, 1, 1556, 150}, unchanged, unchanged);
   // Only the second block of the depth can be paired.
   Workbench other(2);
   const auto not_a_half = [](int64_t k, float value) { return k == 7 ? value * 1.001F : value; };
   check_every_way(other, kBf16, {19, 1, 1556, 150}, not_a_half, unchanged);
+}
+
+// The pairs would lose it, and it decides the sums of every window that reads it.
+TEST(HalfPanels, OneSubnormalNumberAnywhereInAnImageIsFound) {
+  for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    const auto axis = [&] {
+      const int64_t size = bench.between(1, 3);
+      return isa::WindowAxis{size, bench.between(1, 3), bench.between(0, size), bench.between(1, 2)};
+    };
+    const isa::Window window{axis(), axis()};
+    const int64_t groups = bench.between(1, 2);
+    const int64_t channels = bench.pick<int64_t>({16, 17, 40});
+    const int64_t side = bench.between(7, seed % 8 == 0 ? 24 : 9);
+    const auto results_along = [&](const isa::WindowAxis& along) {
+      return (side + along.padding - along.source(0, along.size - 1) - 1) / along.stride + 1;
+    };
+    const int64_t height = results_along(window.y);
+    const int64_t width = results_along(window.x);
+    const Operand image = bench.input(kF32, {2, side, side, groups * channels}, {bench.pick({1, 4})});
+    const Operand weights = bench.input(kBf16, {groups, 2, window.taps() * channels, 16}, {2});
+    std::vector<float> pixels(element_count(image.sizes));
+    pixels[bench.between(0, std::ssize(pixels) - 1)] = 0x1p-130F;
+    bench.write_floats(image, pixels);
+    bench.write_floats(weights, std::vector<float>(element_count(weights.sizes), 0x1p100F));
+    ProgramBuilder epilogue;
+    epilogue.store(epilogue.product(), bench.output(kF32, {groups, 2 * height * width, 20}, {1}));
+    const isa::Convolution convolution{image, weights, epilogue.outputs, {}, epilogue.steps, window, height, width};
+    {
+      const OnlyHostFeature floats(HostFeature::kNone);
+      bench.expect(epilogue.outputs[0], bench.result(convolution, epilogue.outputs[0]));
+    }
+    for (const HostFeature feature : {HostFeature::kEmulatedPairs, HostFeature::kAvx512Bf16}) {
+      const OnlyHostFeature only(feature);
+      if (host_has(feature)) bench.check(convolution);
+    }
+  }
 }
 
 TEST(HalfPanels, APairInstructionThatSumsOtherwiseIsNotTrusted) {

@@ -141,6 +141,16 @@ TEST(Stripes, GiveTheBitsOfTheInstructionsInTurn) {
   }
 }
 
+TEST(Stripes, HalveASmallImageOfBytes) {
+  for (int seed = 0; seed < 8; ++seed) {
+    Workbench bench(seed);
+    const Bottleneck block(bench, kU8, 8, 7 + seed % 3, {3 + seed % 2 * 2, 1, 1 + seed % 2, 1});
+    const auto found = find_stripes(block.program, kArena);
+    if (!found[0]) GTEST_SKIP() << "This host's L2 is too small for that to pay.";
+    EXPECT_TRUE(block.run(found[0].get(), 0, 2) == block.run(nullptr, 0, 1));
+  }
+}
+
 TEST(Stripes, LeaveOutAResultThatIsReadAgain) {
   for (const size_t read : {0, 1}) {
     Workbench bench(0);

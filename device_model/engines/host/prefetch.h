@@ -12,7 +12,7 @@ inline constexpr int64_t kCacheLineBytes = 64;
 // x86. Older ones ignore this instruction.
 inline void claim_line(const void* address) {
 #if defined(__x86_64__)
-  asm volatile("prefetchw %a0" : : "p"(address));
+  asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
 #else
   __builtin_prefetch(address, 1);
 #endif

@@ -1,5 +1,7 @@
 #include "device_model/engines/matrix/stripes.h"
 
+#include <unistd.h>
+
 #include <chrono>
 #include <cstring>
 #include <map>
@@ -7,6 +9,7 @@
 
 #include "device_model/engines/dma/dma_engine.h"
 #include "device_model/engines/host/scratch.h"
+#include "device_model/engines/matrix/product/trusted_pairs.h"
 #include "device_model/isa/codec.h"
 #include "device_model/isa/facts.gen.h"
 
@@ -25,6 +28,19 @@ constexpr int64_t kWantedStripes = 8;
 // Less than this for each thread stays in its cache anyway.
 constexpr int64_t kMinBytesPerThread = 256 << 10;
 constexpr int64_t kMaxLines = 1 << 14;
+
+// Threads share out the layers of a small image by channels, so each layer reads half its input from another core.
+// With narrow weights and a large L2, it is cheaper for two threads to take half the image each, and all the weights.
+constexpr int64_t kMinHalvedPixels = 42;
+constexpr int64_t kMinHalvedBytesPerThread = 64 << 10;
+constexpr int64_t kLargeCacheBytes = 1 << 20;
+bool has_large_cache() {
+  static const bool has = sysconf(_SC_LEVEL2_CACHE_SIZE) >= kLargeCacheBytes;
+  return has;
+}
+bool is_multiplied_narrow(DType weights) {
+  return !is_float(weights) || (weights == DType::kBf16 && trusted_pair_kernels() != nullptr);
+}
 
 template <class Kind>
 concept Convolves = std::same_as<Kind, isa::Convolution> || std::same_as<Kind, isa::IntegerConvolution> ||
@@ -160,19 +176,23 @@ class Stripes::Planner {
 std::unique_ptr<const Stripes> Stripes::plan(std::span<const isa::Instruction> layers) {
   auto stripes = std::make_unique<Stripes>();
   int64_t weight_bytes = 0;
+  bool may_halve = has_large_cache();
   for (const isa::Instruction& instruction : layers) {
     if_convolution(instruction, [&](const auto& fields) {
       const int64_t line_bytes = bytes_of(fields.outputs[0]) / (fields.image.sizes[0] * fields.out_height);
       stripes->layers_.push_back(
           {instruction, fields.image, fields.outputs[0], fields.window.y, fields.out_height, line_bytes});
       weight_bytes += bytes_of(fields.weights);
+      may_halve &= is_depthwise(instruction) || is_multiplied_narrow(fields.weights.dtype);
     });
   }
   const Layer& last = stripes->layers_.back();
   const int64_t images = last.image.sizes[0];
   const int64_t pixels = last.out.sizes[row_axis(last.out)] / images;
-  const int64_t most = std::min(last.height, pixels / kMinStripePixels);
-  if (weight_bytes > kMaxWeightBytes || most == 0) return nullptr;
+  const int64_t fewest = may_halve && pixels >= kMinHalvedPixels ? 2 : 0;
+  const int64_t most = std::min(last.height, std::max(pixels / kMinStripePixels, fewest));
+  if (weight_bytes > (may_halve ? kLargeCacheBytes : kMaxWeightBytes) || most == 0) return nullptr;
+  stripes->min_bytes_per_thread_ = may_halve ? kMinHalvedBytesPerThread : kMinBytesPerThread;
   Planner planner(stripes->layers_);
   int64_t count = std::min(most, ceil_div(kWantedStripes, images));
   while (count < most && planner.held_bytes(ceil_div(last.height, count)) > kHeldBytes) ++count;
@@ -227,7 +247,7 @@ bool Stripes::run(const EngineContext& context, std::array<double, kMaxLayers>* 
   int64_t passed_bytes = 0;
   for (size_t index = 0; index + 1 < layers_.size(); ++index) passed_bytes += bytes_of(layers_[index].out);
   const bool is_balanced = 6 * round_up(count, threads) <= 7 * count;
-  if (!is_balanced || passed_bytes < threads * kMinBytesPerThread) return false;
+  if (!is_balanced || passed_bytes < threads * min_bytes_per_thread_) return false;
 
   // The result may replace what later stripes still read. It then waits elsewhere until all are done.
   std::byte* const out = context.start(layers_.back().out);

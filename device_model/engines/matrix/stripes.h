@@ -61,6 +61,7 @@ class Stripes {
   std::vector<Layer> layers_;
   std::vector<Stripe> stripes_;  // Of one image.
   int64_t held_bytes_ = 0;
+  int64_t min_bytes_per_thread_ = 0;
 };
 
 }  // namespace npu

@@ -45,7 +45,7 @@ class WholeProduct {
   void run(const EngineContext& context, TaskClock& clock) const {
     const Blocking blocking = choose_blocking(shape_, depth_of(depth_blocks_[0]), context.pool.threads());
     const int64_t across = ceil_div(shape_.columns, blocking.block_columns);
-    const int64_t number = shape_.is_paired ? ++product_count : 0;
+    const int64_t number = shape_.is_paired && across > 1 ? ++product_count : 0;
     context.pool.run(shape_.batches * blocking.row_blocks * across, [&](int64_t index) {
       const TaskClock::Lap lap(clock);
       const int64_t line = quotient(index, across);
@@ -119,13 +119,14 @@ class WholeProduct {
     return strip;
   }
 
-  // A thread's consecutive tasks mostly share their rows, so it keeps the last bounds. `run` tells one from all others.
+  // A thread's consecutive tasks mostly share their rows, so it keeps the last bounds. `run` tells one from all others,
+  // or is 0 if no other task has these rows.
   int* left_bounds(const EngineContext& context, int64_t run, int64_t batch, int64_t row, int64_t rows,
                    int64_t strips) const {
     if (pairs_ == nullptr) return nullptr;
     thread_local std::array<int64_t, 3> held;
     thread_local std::vector<int> bounds;
-    if (const std::array wanted{run, batch, row}; std::exchange(held, wanted) != wanted) {
+    if (const std::array wanted{run, batch, row}; std::exchange(held, wanted) != wanted || run == 0) {
       bounds.assign(strips * depth_blocks_.size(), left_.bound(*pairs_, left_.start(context, batch), row, rows));
     }
     return bounds.data();
