@@ -28,7 +28,7 @@ constexpr int64_t kFewTasksPerThread = 4;
 constexpr int64_t kMinTaskProducts = 192 << 10;
 
 // With less, finding the bounds costs what the pairs save.
-constexpr int64_t kFewestPairedRows = 6;
+constexpr int64_t kFewestPairedRows = 4;
 constexpr int64_t kLeastPairedDepth = 16;
 
 // When zeros are skipped, each band brings every block of the right matrix into L1, and its first row skips nothing.
