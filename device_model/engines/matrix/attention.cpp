@@ -76,7 +76,8 @@ class Attender {
     return {{keys, halves ? &*halves : nullptr}, values};
   }
 
-  // Another core often holds these. The next head's keys and values are fetched as far as this head's queries go.
+  // Another core often holds what is read next. The next head's keys and values are fetched as far as this head's
+  // queries go.
   void fetch_ahead(const EngineContext& context, int64_t head, int64_t row, int rows) const {
     const auto rows_of = [&](const isa::Operand& operand, int64_t matrix, int64_t first) {
       const Tile tile = rows_of_head(context, operand, matrix, first);

@@ -31,6 +31,7 @@ constexpr int64_t kMaxLines = 1 << 14;
 
 // Threads share out the layers of a small image by channels, so each layer reads half its input from another core.
 // With narrow weights and a large L2, it is cheaper for two threads to take half the image each, and all the weights.
+// The limits on weights and on bytes are then looser, for an image of any size.
 constexpr int64_t kMinHalvedPixels = 42;
 constexpr int64_t kMinHalvedBytesPerThread = 64 << 10;
 constexpr int64_t kLargeCacheBytes = 1 << 20;
@@ -247,7 +248,7 @@ bool Stripes::run(const EngineContext& context, std::array<double, kMaxLayers>* 
   int64_t passed_bytes = 0;
   for (size_t index = 0; index + 1 < layers_.size(); ++index) passed_bytes += bytes_of(layers_[index].out);
   const bool is_balanced = 6 * round_up(count, threads) <= 7 * count;
-  if (!is_balanced || passed_bytes < threads * min_bytes_per_thread_) return false;
+  if (!is_balanced || passed_bytes < (threads > 1 ? threads * min_bytes_per_thread_ : kMinBytesPerThread)) return false;
 
   // The result may replace what later stripes still read. It then waits elsewhere until all are done.
   std::byte* const out = context.start(layers_.back().out);

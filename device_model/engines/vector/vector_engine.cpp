@@ -140,7 +140,7 @@ Routine prepare_routine(const isa::Vector& instruction) {
   const int64_t down = ceil_div(rows, block_rows);
   const int64_t count = element_count(DimsView(sizes).first(split - 1)) * down * across;
   const int64_t grain = kGrain / (block_rows * block_columns * std::ssize(shaped.program));
-  // Only a block's earlier steps can hide that, and only work that threads share needs it.
+  // A claim takes time, which only a block's earlier steps can hide. Only work that threads share needs one.
   const bool claims_outputs = !interpreter.is_one_sweep() && !bypasses_cache &&
                               count >= 2 * std::max<int64_t>(grain, 1) &&
                               block_rows * block_columns <= 2 * kReductionBlockElements;

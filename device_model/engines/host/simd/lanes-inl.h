@@ -81,7 +81,8 @@ HWY_INLINE V div(V a, V b) { return hn::Div(a, b); }
 HWY_INLINE V max(V a, V b) { return hn::IfThenElse(hn::Eq(b, b), at_least(a, b), b); }
 HWY_INLINE V min(V a, V b) { return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b); }
 
-// For fewer elements than a vector holds. They touch no memory past those.
+// For fewer elements than a vector holds. They touch no memory past those. The load takes a larger count as a whole
+// vector.
 HWY_INLINE V load_first(const float* from, int64_t count) {
 #if HWY_TARGET <= HWY_AVX2 && HWY_ARCH_X86
   return hn::MaskedLoad(hn::FirstN(D(), count), D(), from);

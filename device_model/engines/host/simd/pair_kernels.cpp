@@ -162,11 +162,15 @@ struct PairPanels {
   template <bool Pairs, int Rows, int Width, bool Ragged>
   static HWY_INLINE void take_steps(Sums<Rows, Width, Ragged>& tile, const Strip& strip, int64_t column) {
     const int64_t depth = strip.depth;
-    const int64_t paired_depth = Pairs ? depth : 0;
     const int64_t stride = strip.panel_stride;
     const auto* panel = static_cast<const BFloat16*>(strip.panels) + panel_offset(column, stride);
     const auto* ahead = static_cast<const BFloat16*>(strip.ahead != nullptr ? strip.ahead : strip.panels) +
                         panel_offset(column, stride) + tile.repeat * strip.prefetched_bytes() / 2;
+    // For eight rows. The strip's step is for four, and an element has two bytes.
+    const auto fetch_ahead = [&]() NPU_INLINED {
+      NPU_UNROLLED for (int index = 0; index < tile.kPanels; ++index) __builtin_prefetch(ahead + index * stride, 0, 2);
+      ahead += strip.ahead_step_bytes;
+    };
     const int64_t offset = tile.left_offset(strip);
     const Pairing pairing;
     Least least;
@@ -190,15 +194,19 @@ struct PairPanels {
         panel += Steps * kPanelColumns;
       };
       int64_t k = 0;
-      for (; k + 8 <= paired_depth; k += 8) {
-        NPU_UNROLLED for (int index = 0; index < tile.kPanels; ++index)
-            __builtin_prefetch(ahead + index * stride, 0, 2);
-        ahead += strip.ahead_step_bytes;
-        NPU_UNROLLED for (int next = 0; next < 8; next += 2) take.template operator()<2>(k + next);
+      if constexpr (Pairs) {
+        for (; k + 8 <= depth; k += 8) {
+          fetch_ahead();
+          NPU_UNROLLED for (int next = 0; next < 8; next += 2) take.template operator()<2>(k + next);
+        }
+        NPU_ROLLED for (; k + 2 <= depth; k += 2) take.template operator()<2>(k);
+        if (k < depth) take.template operator()<1>(k);
+      } else {
+        NPU_ROLLED for (; k < depth; ++k) {
+          if (k % 8 == 0) fetch_ahead();
+          take.template operator()<1>(k);
+        }
       }
-      NPU_ROLLED for (; k + 2 <= paired_depth; k += 2) take.template operator()<2>(k);
-      if (Pairs && k < depth) take.template operator()<1>(k);
-      NPU_ROLLED for (; !Pairs && k < depth; ++k) take.template operator()<1>(k);
     }
     if constexpr (BoundsPanels) *strip.panel_bound = std::min(*strip.panel_bound, least.exponent());
   }

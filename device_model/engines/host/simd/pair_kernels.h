@@ -19,8 +19,8 @@ struct PairKernels {
   HostFeature needs;
   // Of a part of a left matrix. It is 0 if any element is no bfloat16.
   int (*bound_left)(const float* first, int64_t stride, int64_t rows, int64_t columns);
-  // multiply_strip() on panels of bfloat16. It works out those of the strip's bounds that are unknown, which needs one
-  // segment for the left rows, and no repeats for the panels.
+  // multiply_strip() on panels of bfloat16. It works out those of the strip's bounds that are unknown. For the left
+  // rows that needs one segment and `left_row_step`, and for the panels no repeats.
   MultiplyStrip multiply;
 };
 

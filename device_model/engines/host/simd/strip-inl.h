@@ -1,12 +1,13 @@
 // A strip of a product of floats, for any kind of panel. Highway includes this once for each target.
 //
 // A `Panels` says what its panels hold, and how they are multiplied:
-//   Element                          The type of an element.
 //   widest(rows)                     How many vectors wide a tile of that many rows is.
 //   kRepeats                         Whether a strip may stand for several.
+//   multiply(sums, strip, column)    All the steps of a tile.
+// If it leaves those steps to Sums::multiply(), it also has:
+//   Element                          The type of an element.
 //   load(from)                       A vector of a row.
 //   add(sum, left, right)            One step of a sum.
-//   multiply(sums, strip, column)    All the steps of a tile.
 #if defined(NPU_STRIP_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef NPU_STRIP_INL_H
 #undef NPU_STRIP_INL_H

@@ -119,8 +119,8 @@ class WholeProduct {
     return strip;
   }
 
-  // A thread's consecutive tasks mostly share their rows, so it keeps the last bounds. `run` tells one from all others,
-  // or is 0 if no other task has these rows.
+  // A thread's consecutive tasks mostly share their rows, so it keeps the last bounds. `run` tells one product from all
+  // others, or is 0 if no other task has these rows.
   int* left_bounds(const EngineContext& context, int64_t run, int64_t batch, int64_t row, int64_t rows,
                    int64_t strips) const {
     if (pairs_ == nullptr) return nullptr;
