@@ -107,6 +107,13 @@ TEST(Matmul, BlockingNeverChangesAResult) {
   }
 }
 
+TEST(Matmul, LookingAheadAtALargeRightMatrixNeverChangesAResult) {
+  for (int seed = 0; seed < 3; ++seed) {
+    Workbench bench(seed);
+    check_matmul(bench, {3}, 25, seed == 0 ? 70 : 800, seed == 0 ? 7600 : 670, false, Ending::kStore);
+  }
+}
+
 TEST(Matmul, ManyStripsOfAShallowProductSumInOrder) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);

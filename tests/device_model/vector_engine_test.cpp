@@ -41,6 +41,19 @@ TEST(VectorEngine, RowsLongerThanOneRunReduceInTheStatedOrder) {
   }
 }
 
+TEST(VectorEngine, AReductionThatLooksAheadKeepsTheStatedOrder) {
+  for (const Dims& sizes : {Dims{300, 8, 196}, Dims{70, 8, 784}}) {
+    Workbench bench(sizes[0]);
+    Operand image = bench.input(kF32, sizes, kContiguous);
+    Operand out = bench.output(kF32, sizes, kContiguous);
+    image.strides = out.strides = {sizes[2], sizes[0] * sizes[2], 1};
+    ProgramBuilder program;
+    const int64_t value = program.load(image);
+    program.store(program.apply(kSub, {value, program.apply(kReduceSum, {value})}), out);
+    check_vector(bench, program, 2);
+  }
+}
+
 TEST(VectorEngine, ManyShortRowsReduceInTheStatedOrder) {
   const std::vector<Dims> rows{{1}, {2}, {3}, {7}, {2, 4}, {3, 3}, {21}, {32}};
   for (int seed = 0; seed < 160 && !HasFailure(); ++seed) {

@@ -11,13 +11,16 @@ namespace {
 using isa::kPanelColumns;
 
 constexpr int64_t kRunRows = 64;
+// Dense rows of floats are read a few at a time, so that the host's prefetchers can follow each.
+constexpr int64_t kDenseRunRows = 8;
 
 // Calls `fill(from, to, rows, width)` for each run of each panel's rows. Spare columns are zero.
 template <class T, class Fill>
 void for_each_run(const Tile& source, int64_t source_bytes, int64_t depth, int64_t columns, T* panels,
                   int64_t panel_stride, const Fill& fill) {
-  for (int64_t k = 0; k < depth; k += kRunRows) {
-    const int64_t rows = std::min(kRunRows, depth - k);
+  const int64_t run_rows = source.column_stride == 1 && source_bytes == sizeof(float) ? kDenseRunRows : kRunRows;
+  for (int64_t k = 0; k < depth; k += run_rows) {
+    const int64_t rows = std::min(run_rows, depth - k);
     for (int64_t column = 0; column < columns; column += kPanelColumns) {
       const int64_t width = std::min(kPanelColumns, columns - column);
       T* to = panels + column / kPanelColumns * panel_stride + k * kPanelColumns;

@@ -24,6 +24,12 @@ inline void fetch_line(const void* address) {
   asm volatile("");
 }
 
+// Into L1.
+inline void fetch_line_soon(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");
+}
+
 // Dense rows of elements of any type. With no `first`, the strides are 0.
 struct ByteRows {
   const std::byte* first = nullptr;

@@ -140,6 +140,11 @@ Routine prepare_routine(const isa::Vector& instruction) {
   const int64_t down = ceil_div(rows, block_rows);
   const int64_t count = element_count(DimsView(sizes).first(split - 1)) * down * across;
   const int64_t grain = kGrain / (block_rows * block_columns * std::ssize(shaped.program));
+  // Without a reduction or a transpose, the host's prefetchers keep up.
+  const int64_t element_bytes = interpreter.bytes_per_element();
+  const bool looks_ahead = (reduces || transposes) &&
+                           element_count(sizes) >= Lookahead::kLeastBytes / std::max<int64_t>(element_bytes, 1) &&
+                           block_rows * block_columns * element_bytes <= Lookahead::kMostBlockBytes;
   // A claim takes time, which only a block's earlier steps can hide. Only work that threads share needs one.
   const bool claims_outputs = !interpreter.is_one_sweep() && !bypasses_cache &&
                               count >= 2 * std::max<int64_t>(grain, 1) &&
@@ -149,18 +154,30 @@ Routine prepare_routine(const isa::Vector& instruction) {
       int64_t column = begin % across * block_columns;
       int64_t row = begin / across % down * block_rows;
       int64_t first_row = begin / across / down * rows;
+      const auto present = [&] {
+        return VectorInterpreter::Block{first_row + row, std::min(block_rows, rows - row), column,
+                                        std::min(block_columns, columns - column)};
+      };
       for (int64_t index = begin; index < end; ++index) {
-        const VectorInterpreter::Block block{first_row + row, std::min(block_rows, rows - row), column,
-                                             std::min(block_columns, columns - column)};
-        if (claims_outputs) interpreter.claim_outputs(context, block);
-        interpreter.run(context, block);
+        const VectorInterpreter::Block block = present();
         column += block_columns;
-        if (column < columns) continue;
-        column = 0;
-        row += block_rows;
-        if (row < rows) continue;
-        row = 0;
-        first_row += rows;
+        if (column >= columns) {
+          column = 0;
+          row += block_rows;
+        }
+        if (row >= rows) {
+          row = 0;
+          first_row += rows;
+        }
+        // The thread will most likely take the next range too.
+        if (looks_ahead && index + 1 < count) {
+          thread_local Lookahead ahead;
+          interpreter.look_ahead(context, present(), ahead);
+          interpreter.run(context, block, {}, &ahead);
+        } else {
+          if (claims_outputs) interpreter.claim_outputs(context, block);
+          interpreter.run(context, block);
+        }
       }
       if (bypasses_cache) simd::finish_bypassing_stores();
     });

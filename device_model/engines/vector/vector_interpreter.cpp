@@ -49,6 +49,7 @@ struct VectorInterpreter::Frame {
   Tile* values;  // Of each step.
   std::byte* slots;
   int64_t slot_bytes;
+  Lookahead* ahead;
 
   std::byte* slot(int index) const { return slots + index * slot_bytes; }
   int64_t rows(const Step& step) const { return step.varies_by_row ? block.rows : 1; }
@@ -277,13 +278,48 @@ bool VectorInterpreter::is_one_sweep() const {
   return std::ranges::all_of(memories_, is_in_place) && std::ranges::count_if(steps_, computes) <= 1;
 }
 
-void VectorInterpreter::run(const EngineContext& context, const Block& block, const Tile& product) const {
+int64_t VectorInterpreter::bytes_per_element() const {
+  int64_t bytes = 0;
+  for (const Memory& memory : memories_) bytes += memory.column_sizes.empty() ? 0 : size_bytes(memory.operand.dtype);
+  return bytes;
+}
+
+int64_t VectorInterpreter::count_sweeps(int64_t columns) const {
+  if (passes_.empty() || columns <= isa::kReductionRun) {
+    return std::max<int64_t>(1, std::ranges::count_if(steps_, &Step::sweeps));
+  }
+  int64_t sweeps = 0;
+  for (const std::vector<int>& pass : passes_) {
+    sweeps += std::ranges::count_if(pass, [&](int index) { return steps_[index].sweeps(); });
+  }
+  return std::max<int64_t>(1, sweeps * (columns / isa::kReductionRun));
+}
+
+void VectorInterpreter::look_ahead(const EngineContext& context, const Block& block, Lookahead& ahead) const {
+  ahead.clear();
+  for (size_t index = 0; index < memories_.size(); ++index) {
+    const Memory& memory = memories_[index];
+    if (memory.column_sizes.empty() || memory.operand.buffer == isa::kNoBuffer) continue;
+    const int64_t bytes = size_bytes(memory.operand.dtype);
+    const Tile rows = Frame{context, block}.rows_in(memory, bytes);
+    const Lookahead::Use use = index < input_count_ ? Lookahead::Use::kRead : Lookahead::Use::kWrite;
+    for_each_run(memory.column_sizes, memory.column_strides, block.column, block.columns,
+                 [&](int64_t, int64_t count, int64_t offset) {
+                   ahead.add(advanced(rows, offset, bytes), block.rows, count, bytes, use);
+                 });
+  }
+}
+
+void VectorInterpreter::run(const EngineContext& context, const Block& block, const Tile& product,
+                            Lookahead* ahead) const {
   thread_local Scratch scratch;
   const int64_t run_columns = passes_.empty() ? block.columns : std::min(block.columns, isa::kReductionRun);
   // The odd cache line keeps the slots from sharing cache sets.
   const int64_t slot_bytes = round_up(block.rows * run_columns * 8, 128) + 64;
   auto* slots = scratch.get<std::byte>(slot_count_ * slot_bytes + std::ssize(steps_) * int64_t{sizeof(Tile)});
-  Frame frame{context, block, product, reinterpret_cast<Tile*>(slots + slot_count_ * slot_bytes), slots, slot_bytes};
+  Frame frame{context, block,      product, reinterpret_cast<Tile*>(slots + slot_count_ * slot_bytes),
+              slots,   slot_bytes, ahead};
+  if (ahead != nullptr) ahead->divide(count_sweeps(block.columns));
   if (run_columns == block.columns) {
     for (int index = 0; index < std::ssize(steps_); ++index) execute(index, frame, true);
     return;
@@ -321,6 +357,7 @@ ByteRows VectorInterpreter::first_dense_output(const EngineContext& context, int
 void VectorInterpreter::execute(int index, const Frame& frame, bool last_pass) const {
   const Step& step = steps_[index];
   Tile& value = frame.values[index];
+  if (frame.ahead != nullptr && step.sweeps()) frame.ahead->fetch_share();
   if (step.op == VectorOp::kLoad || step.op == VectorOp::kOffset) {
     load(step, value, frame);
   } else if (step.op == VectorOp::kConstant) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device_model/engines/engine.h"
-#include "device_model/engines/host/prefetch.h"
+#include "device_model/engines/host/lookahead.h"
 #include "device_model/engines/host/simd/quantized_kernels.h"
 
 namespace npu {
@@ -25,8 +25,14 @@ class VectorInterpreter {
   // Whether no value is kept between steps, so that a block need not fit L1.
   bool is_one_sweep() const;
 
-  // With reductions, a block has whole rows. `product` is the value of the op of that name.
-  void run(const EngineContext& context, const Block& block, const Tile& product = {}) const;
+  // With reductions, a block has whole rows. `product` is the value of the op of that name. All of `ahead` is
+  // fetched on the way.
+  void run(const EngineContext& context, const Block& block, const Tile& product = {},
+           Lookahead* ahead = nullptr) const;
+  // Fills `ahead` with what a block reads and writes.
+  void look_ahead(const EngineContext& context, const Block& block, Lookahead& ahead) const;
+  // Of one element of each operand that varies along a row.
+  int64_t bytes_per_element() const;
   // Claims the lines of the dense outputs of a block that is run soon, so that its stores do not wait for memory.
   void claim_outputs(const EngineContext& context, const Block& block) const;
   // The first of those outputs, if there is one, from that row on.
@@ -62,6 +68,8 @@ class VectorInterpreter {
     TileRoutine routine = nullptr;
     TileRoutine combine = nullptr;  // A reduction's runs.
     TileRoutine narrow = nullptr;   // A reduction's total, to its dtype.
+
+    bool sweeps() const { return combine != nullptr || (varies_by_column && !is_deferred); }
   };
 
   struct Frame;
@@ -73,6 +81,7 @@ class VectorInterpreter {
   void find_chains();
   void assign_slots();
   void plan_passes();
+  int64_t count_sweeps(int64_t columns) const;
   void execute(int index, const Frame& frame, bool last_pass) const;
   void load(const Step& step, Tile& value, const Frame& frame) const;
   void store(const Step& step, const Frame& frame) const;

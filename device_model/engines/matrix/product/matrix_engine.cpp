@@ -23,6 +23,8 @@ constexpr int64_t kRepeatedFloats = 6 << 10;
 constexpr int64_t kMaxRepeats = 8;
 // A strip of pairs takes half the time and more setting up, so those repeat at any depth.
 constexpr int64_t kMaxPairedRepeats = 16;
+// Fewer rows take too little time to hide the fetching of an unpacked right matrix.
+constexpr int64_t kFewestLookingRows = 4 * int64_t{kStripRows};
 
 std::atomic<int64_t> product_count = 0;
 
@@ -97,9 +99,23 @@ class WholeProduct {
         if (next.column >= end_column)
           next = &block == &depth_blocks_.back() ? next_task : Step{&block + 1, first_column};
         const Step step{&block, column, std::min(step_columns, end_column - column)};
-        multiply(context, band, step, strip_for(context, band, step, next), sums + (column - first_column) * band.rows);
+        multiply(context, band, step, strip_for(context, band, step, next), sums + (column - first_column) * band.rows,
+                 looks_ahead_ ? look_ahead(context, band, next, step_columns) : nullptr);
       }
     }
+  }
+
+  // At the next block of a right matrix that is not packed. Null after the last.
+  Lookahead* look_ahead(const EngineContext& context, const Band& band, const Step& next, int64_t most_columns) const {
+    const bool ends_batch =
+        next.depth == depth_blocks_.data() && next.column == 0 && band.first_row + band.rows == shape_.rows;
+    const int64_t batch = band.batch + (ends_batch ? 1 : 0);
+    if (batch == shape_.batches) return nullptr;
+    thread_local Lookahead ahead;
+    const int64_t columns = std::min(most_columns, shape_.columns - next.column);
+    right_.look_ahead(context, {batch, start_of(*next.depth), depth_of(*next.depth), next.column, columns}, ahead);
+    ahead.divide(band.strips);
+    return &ahead;
   }
 
   // Points at the step's block of the right matrix, and at the next to prefetch.
@@ -139,8 +155,8 @@ class WholeProduct {
   }
 
   // `sums` carries the band's sums for these columns from one block of the depth to the next.
-  void multiply(const EngineContext& context, const Band& band, const Step& step, simd::Strip strip,
-                float* sums) const {
+  void multiply(const EngineContext& context, const Band& band, const Step& step, simd::Strip strip, float* sums,
+                Lookahead* ahead) const {
     thread_local Scratch scratch;
     const DepthBlock& block = *step.depth;
     const bool is_last = &block == &depth_blocks_.back();
@@ -170,7 +186,7 @@ class WholeProduct {
     std::optional<HalfPanels::Block> halves;
     if (halves_) halves.emplace(*halves_, band.strips, pairs_);
     strip.left_row_step = left_.row_step();
-    const int64_t repeats = most_repeats(block, sum_stride);
+    const int64_t repeats = ahead != nullptr ? 1 : most_repeats(block, sum_stride);
     int64_t table_end = 0;
     int64_t unfinished_row = first_row;
     for (int64_t index = 0, row = first_row; index < band.strips; index += strip.repeats) {
@@ -191,6 +207,7 @@ class WholeProduct {
       // Finished sums go back to the top of the scratch, which is warm and no longer needed.
       strip.out = is_last && direct ? out.row<float>(row) + step.column : sums + (row - unfinished_row) * sum_stride;
       strip.left_bounds = left_bounds == nullptr ? nullptr : left_bounds + index;
+      if (ahead != nullptr) ahead->fetch_share();
       halves ? halves->multiply(strip) : multiply_(strip);
       strip.advance_prefetch();
       strip.destination = strip.destination.from(strip.all_rows(), 0);
@@ -212,6 +229,7 @@ class WholeProduct {
   const ProductShape& shape_;
   std::optional<HalfPanels> halves_;
   const simd::PairKernels* pairs_ = shape_.is_paired ? trusted_pair_kernels() : nullptr;
+  bool looks_ahead_ = right_.is_packed_from_memory() && shape_.rows >= kFewestLookingRows;
   bool is_depthwise_;
   simd::MultiplyStrip multiply_;
   std::vector<DepthBlock> depth_blocks_;

@@ -23,11 +23,25 @@ RightPanels::Floats RightPanels::floats(const EngineContext& context, const Bloc
     coded_->routines().expand(coded_->block(context, block.row, block.rows, block.column, block.columns), copy,
                               copy_stride);
   } else {
-    Tile source = matrix_of(operand_, context.start(operand_), block.batch);
-    source.data += (block.row * source.row_stride + block.column * source.column_stride) * bytes;
-    pack_panels(source, dtype(), block.rows, block.columns, copy, copy_stride);
+    pack_panels(unpacked(context, block), dtype(), block.rows, block.columns, copy, copy_stride);
   }
   return {copy, copy_stride};
+}
+
+bool RightPanels::is_packed_from_memory() const {
+  const int64_t bytes = size_bytes(dtype());
+  return !is_packed_ && !coded_ && operand_.end_bytes() - operand_.offset * bytes >= Lookahead::kLeastBytes;
+}
+
+void RightPanels::look_ahead(const EngineContext& context, const Block& block, Lookahead& ahead) const {
+  ahead.clear();
+  ahead.add(unpacked(context, block), block.rows, block.columns, size_bytes(dtype()), Lookahead::Use::kRead);
+}
+
+Tile RightPanels::unpacked(const EngineContext& context, const Block& block) const {
+  Tile source = matrix_of(operand_, context.start(operand_), block.batch);
+  source.data += (block.row * source.row_stride + block.column * source.column_stride) * size_bytes(dtype());
+  return source;
 }
 
 }  // namespace npu

@@ -1,6 +1,7 @@
 // The right matrix of a product, a block at a time, as panels.
 #pragma once
 
+#include "device_model/engines/host/lookahead.h"
 #include "device_model/engines/host/simd/half_kernels.h"
 #include "device_model/engines/matrix/coded_weights.h"
 
@@ -41,8 +42,14 @@ class RightPanels {
 
   // In place if they are panels of floats already. Otherwise a copy, which lasts until the thread's next.
   Floats floats(const EngineContext& context, const Block& block) const;
+  // Whether that copy packs a matrix so large that it likely comes from memory.
+  bool is_packed_from_memory() const;
+  // For such a matrix: fills `ahead` with what the copy reads.
+  void look_ahead(const EngineContext& context, const Block& block, Lookahead& ahead) const;
 
  private:
+  Tile unpacked(const EngineContext& context, const Block& block) const;
+
   isa::Operand operand_;
   bool is_packed_ = false;
   std::optional<CodedWeights> coded_;
