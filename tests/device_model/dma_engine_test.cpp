@@ -90,6 +90,32 @@ TEST(Copy, ShufflesPixels) {
   }
 }
 
+TEST(Copy, WeavesPlanesIntoOne) {
+  for (int seed = 0; seed < 120 && !HasFailure(); ++seed) {
+    Workbench bench(seed);
+    bench.use_special_values();
+    const DType dtype = bench.pick({kU8, kF16, kF32, kI64});
+    const int64_t ways = bench.between(2, 4);
+    const int64_t width = bench.between(1, 70);
+    const Dims sizes{seed % 10 == 0 ? 40 : 2, ways, ways, bench.between(1, 9), width};
+    // A repeated way makes it an upsampling.
+    isa::Copy copy{bench.input(dtype, sizes, {1, bench.one_in(4) ? Dims{2} : Dims{}}),
+                   bench.output(dtype, sizes, kContiguous)};
+    copy.out.strides = {copy.out.strides[0], width * ways, 1, width * ways * ways, ways};
+    bench.expect(copy.out, bench.read(copy.source));
+    bench.check(copy);
+  }
+}
+
+TEST(Copy, ATransposeThatLooksAheadMovesEveryElement) {
+  Workbench bench(0);
+  const Dims sizes{3, 131, 1031};
+  isa::Copy copy{bench.input(kF32, sizes, kContiguous), bench.output(kF32, sizes, kContiguous)};
+  copy.out.strides = {copy.out.strides[0], 1, sizes[1]};
+  bench.expect(copy.out, bench.read(copy.source));
+  bench.check(copy);
+}
+
 TEST(Gather, MovesWholePixels) {
   for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     Workbench bench(seed);

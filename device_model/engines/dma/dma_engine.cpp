@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "device_model/engines/dma/interleave.h"
 #include "device_model/engines/engine.h"
 #include "device_model/engines/host/panels.h"
 
@@ -44,6 +45,7 @@ void copy_bytes(std::byte* destination, const std::byte* source, int64_t size_by
 
 // Rows of a few bytes, such as the quads of integer weights, move fastest whole.
 Routine prepare_routine(const isa::Copy& instruction) {
+  if (std::optional<Routine> woven = prepare_interleave(instruction)) return std::move(*woven);
   Routine by_elements = prepare_copy(instruction.source, instruction.out);
   const std::optional<isa::Operand> source = with_rows_as_elements(instruction.source);
   const std::optional<isa::Operand> out = with_rows_as_elements(instruction.out);
