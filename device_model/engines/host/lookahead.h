@@ -14,7 +14,7 @@ class Lookahead {
 
   // An instruction with less memory than this mostly finds it in the caches, where asking only costs time.
   static constexpr int64_t kLeastBytes = 3 << 20;
-  // A larger block would push the present one out of L2.
+  // Two blocks of this size fit an L2 of 1 MiB. Where that is smaller, some lines come back from L3.
   static constexpr int64_t kMostBlockBytes = 384 << 10;
 
   void clear();

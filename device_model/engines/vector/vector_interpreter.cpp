@@ -278,9 +278,14 @@ bool VectorInterpreter::is_one_sweep() const {
   return std::ranges::all_of(memories_, is_in_place) && std::ranges::count_if(steps_, computes) <= 1;
 }
 
+bool VectorInterpreter::Memory::is_worth_fetching() const {
+  if (operand.buffer == isa::kNoBuffer || column_sizes.empty() || std::ranges::max(operand.strides) == 0) return false;
+  return column_sizes.size() == 1 || column_sizes.back() * size_bytes(operand.dtype) >= kCacheLineBytes;
+}
+
 int64_t VectorInterpreter::bytes_per_element() const {
   int64_t bytes = 0;
-  for (const Memory& memory : memories_) bytes += memory.column_sizes.empty() ? 0 : size_bytes(memory.operand.dtype);
+  for (const Memory& memory : memories_) bytes += memory.is_worth_fetching() ? size_bytes(memory.operand.dtype) : 0;
   return bytes;
 }
 
@@ -299,7 +304,7 @@ void VectorInterpreter::look_ahead(const EngineContext& context, const Block& bl
   ahead.clear();
   for (size_t index = 0; index < memories_.size(); ++index) {
     const Memory& memory = memories_[index];
-    if (memory.column_sizes.empty() || memory.operand.buffer == isa::kNoBuffer) continue;
+    if (!memory.is_worth_fetching()) continue;
     const int64_t bytes = size_bytes(memory.operand.dtype);
     const Tile rows = Frame{context, block}.rows_in(memory, bytes);
     const Lookahead::Use use = index < input_count_ ? Lookahead::Use::kRead : Lookahead::Use::kWrite;

@@ -31,7 +31,7 @@ class VectorInterpreter {
            Lookahead* ahead = nullptr) const;
   // Fills `ahead` with what a block reads and writes.
   void look_ahead(const EngineContext& context, const Block& block, Lookahead& ahead) const;
-  // Of one element of each operand that varies along a row.
+  // Of one element of each operand that it fetches.
   int64_t bytes_per_element() const;
   // Claims the lines of the dense outputs of a block that is run soon, so that its stores do not wait for memory.
   void claim_outputs(const EngineContext& context, const Block& block) const;
@@ -45,6 +45,8 @@ class VectorInterpreter {
     Dims column_strides;
 
     bool is_dense() const { return column_strides.size() == 1 && column_strides[0] == 1; }
+    // Not if every row reads the same, nor if a row lies in pieces so short that its neighbours share their lines.
+    bool is_worth_fetching() const;
   };
 
   struct Step {

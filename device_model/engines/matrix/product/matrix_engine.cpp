@@ -105,12 +105,13 @@ class WholeProduct {
     }
   }
 
-  // At the next block of a right matrix that is not packed. Null after the last.
+  // At the next block of a right matrix that is not packed. Null after the last, or if an earlier band left it in L2.
   Lookahead* look_ahead(const EngineContext& context, const Band& band, const Step& next, int64_t most_columns) const {
     const bool ends_batch =
         next.depth == depth_blocks_.data() && next.column == 0 && band.first_row + band.rows == shape_.rows;
     const int64_t batch = band.batch + (ends_batch ? 1 : 0);
-    if (batch == shape_.batches) return nullptr;
+    const bool is_small = shape_.channels * shape_.columns <= Lookahead::kMostBlockBytes / size_bytes(right_.dtype());
+    if (batch == shape_.batches || (is_small && band.first_row > 0 && !ends_batch)) return nullptr;
     thread_local Lookahead ahead;
     const int64_t columns = std::min(most_columns, shape_.columns - next.column);
     right_.look_ahead(context, {batch, start_of(*next.depth), depth_of(*next.depth), next.column, columns}, ahead);

@@ -1,5 +1,7 @@
 #include "device_model/engines/matrix/product/right_panels.h"
 
+#include <algorithm>
+
 #include "device_model/engines/host/panels.h"
 #include "device_model/engines/host/scratch.h"
 
@@ -30,7 +32,8 @@ RightPanels::Floats RightPanels::floats(const EngineContext& context, const Bloc
 
 bool RightPanels::is_packed_from_memory() const {
   const int64_t bytes = size_bytes(dtype());
-  return !is_packed_ && !coded_ && operand_.end_bytes() - operand_.offset * bytes >= Lookahead::kLeastBytes;
+  const int64_t span = operand_.end_bytes() / bytes - operand_.offset;
+  return !is_packed_ && !coded_ && std::min(span, element_count(operand_.sizes)) >= Lookahead::kLeastBytes / bytes;
 }
 
 void RightPanels::look_ahead(const EngineContext& context, const Block& block, Lookahead& ahead) const {
