@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include "device_model/engines/host/simd/dot-inl.h"
+#include "device_model/engines/host/simd/masks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npu::simd::HWY_NAMESPACE {
@@ -38,10 +39,7 @@ HWY_INLINE uint64_t large_quads(hn::Vec<Pairs> sums) {
   if constexpr (How == kCouples) sums = hn::Add(sums, hn::BitCast(Pairs(), hn::Shuffle2301(hn::BitCast(I(), sums))));
   const auto is_large =
       How == kSigned ? hn::Gt(hn::Abs(sums), hn::Set(Pairs(), 128)) : hn::Gt(sums, hn::Set(Pairs(), 256));
-  uint64_t bits = 0;
-  hn::StoreMaskBits(I(), hn::Ne(hn::BitCast(I(), hn::VecFromMask(Pairs(), is_large)), hn::Zero(I())),
-                    reinterpret_cast<uint8_t*>(&bits));
-  return bits;
+  return lane_bits(I(), hn::Ne(hn::BitCast(I(), hn::VecFromMask(Pairs(), is_large)), hn::Zero(I())));
 }
 
 HWY_INLINE bool could_saturate(uint32_t quad) {

@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "device_model/engines/host/simd/lanes-inl.h"
+#include "device_model/engines/host/simd/masks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npu::simd::HWY_NAMESPACE {
@@ -24,11 +24,7 @@ constexpr int kPanelVectors = kPanelColumns / kLanes;
 constexpr int kMostPanels = kLanes == 16 ? 8 : 6;
 
 // A NaN is not zero.
-HWY_INLINE uint64_t zero_lanes(V values) {
-  uint64_t bits = 0;
-  hn::StoreMaskBits(D(), hn::Eq(values, hn::Zero(D())), reinterpret_cast<uint8_t*>(&bits));
-  return bits;
-}
+HWY_INLINE uint64_t zero_lanes(V values) { return lane_bits(D(), hn::Eq(values, hn::Zero(D()))); }
 
 void mark(Stretch* stretches, int64_t count, int64_t depth) {
   for (Stretch* stretch = stretches; stretch < stretches + count; ++stretch) {
